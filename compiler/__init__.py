@@ -1,0 +1,1 @@
+"""From an ONNX file to fixed-point weights and a schedule."""

@@ -1,0 +1,155 @@
+"""A job is one instruction with its steps and weights. Here it is encoded, and timed."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+from amaranth.lib.data import ArrayLayout, Layout
+
+from cnnc.hw.config import BATCH_SIZES, HEADER_WORDS, MIN_GROUP_CYCLES, EngineConfig
+from cnnc.hw.isa import BYTE_ADDRESS, CHANNEL, INSTRUCTION, PROGRAM_WORD_BYTES, STEP, WEIGHT_OFFSET, program_words
+
+from .placement import ceil_div
+
+
+class DoesNotFit(Exception):
+    """Some limit of the engine is passed. The message names it."""
+
+
+class Tap(NamedTuple):
+    offset: int
+    row: int
+    byte: int
+
+    def moved(self, by: "Tap") -> "Tap":
+        return Tap(self.offset + by.offset, self.row + by.row, self.byte + by.byte)
+
+
+ORIGIN = Tap(0, 0, 0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Job:
+    """``fields`` are those of the instruction that do not follow from the rest."""
+
+    config: EngineConfig
+    rows: int
+    columns: int
+    fields: dict[str, Any]
+    taps: list[Tap]
+    weights: np.ndarray
+    """Group, lane, tap, byte."""
+    channels: dict[str, np.ndarray]
+    """The requantiser's constants, each by group and lane."""
+    sums: tuple[Tap, ...] = (ORIGIN,)
+    """The window is moved by each in turn, and the largest result is kept."""
+
+    @property
+    def groups(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The taps of each step. They must use opposite banks; -1 is a tap with no weights."""
+        lanes = self.config.lanes
+        by_bank = defaultdict(list)
+        for index, tap in enumerate(self.taps):
+            by_bank[tap.offset % (2 * lanes)].append(index)
+        return [
+            (first, second) if first >= 0 else (second, first)
+            for bank in range(lanes)
+            for first, second in zip_longest(by_bank[bank], by_bank[bank + lanes], fillvalue=-1)
+        ]
+
+    @cached_property
+    def diagonal(self) -> bool:
+        return np.count_nonzero(self.weights) == np.count_nonzero(self.weights.diagonal(0, 1, 3))
+
+    @cached_property
+    def batch(self) -> int:
+        """The batch size that wastes the fewest slots."""
+        positions = self.rows * self.columns
+        return min(BATCH_SIZES, key=lambda size: ceil_div(positions, size) * size)
+
+    def cycles(self, batches: int | None = None) -> int:
+        """The cycle model, for the whole region or for so many batches of it."""
+        batches = batches or ceil_div(self.rows * self.columns, self.batch)
+        group = HEADER_WORDS + batches * self.batch * len(self.pairs) * len(self.sums)
+        return (self.groups - 1) * max(group, MIN_GROUP_CYCLES) + group + self.config.drain_cycles
+
+    @property
+    def program_words(self) -> int:
+        return program_words(INSTRUCTION) + len(self.pairs) * len(self.sums) * program_words(STEP)
+
+    def encode_weights(self) -> bytes:
+        """For each group a header, then for each step a double word for each column."""
+        lanes = self.config.lanes
+        padded = np.pad(self.weights, ((0, 0), (0, 0), (0, 1), (0, 0)))
+        steps = padded[:, :, self.pairs]  # group, lane, step, half, byte
+        unsigned = steps.astype(np.int32) + WEIGHT_OFFSET
+        excess = (unsigned[:, :, :, 0] * unsigned[:, :, :, 1] - WEIGHT_OFFSET**2).sum(axis=(2, 3))
+
+        constants = self.channels | {"bias": self.channels["bias"] - excess}
+        packed = sum(
+            (values.astype(np.int64) % (1 << CHANNEL[name].width)) << CHANNEL[name].offset
+            for name, values in constants.items()
+        )
+        header = np.asarray(packed, "<i8").view(np.int8).reshape(-1, lanes, HEADER_WORDS, 2)
+        words = steps.diagonal(0, 1, 4) if self.diagonal else steps.transpose(0, 2, 4, 3, 1)
+        parts = (header.transpose(0, 2, 3, 1), words)
+        return np.hstack([part.reshape(self.groups, -1) for part in parts]).tobytes()
+
+    def instruction(self, weights_address: int) -> dict[str, Any]:
+        return self.fields | {
+            "last_column": self.columns - 1,
+            "last_row": self.rows - 1,
+            "last_group": self.groups - 1,
+            "weights": weights_address // (2 * self.config.lanes),
+            "extra_slots": self.batch - BATCH_SIZES.start,
+            "diagonal": int(self.diagonal),
+        }
+
+    def encode_program(self, weights_address: int) -> bytes:
+        records = [_encode(INSTRUCTION, self.instruction(weights_address))]
+        last_pair, last_sum = len(self.pairs) - 1, len(self.sums) - 1
+        for sum_index, move in enumerate(self.sums):
+            for index, (first, second) in enumerate(self.pairs):
+                idle = self.taps[first].moved(Tap(self.config.lanes, 0, 0))
+                taps = (self.taps[first], self.taps[second] if second >= 0 else idle)
+                step = {
+                    "taps": [_tap_fields(tap.moved(move)) for tap in taps],
+                    "opens": index == 0,
+                    "closes": index == last_pair,
+                    "first": index == sum_index == 0,
+                    "last": (index, sum_index) == (last_pair, last_sum),
+                }
+                records.append(_encode(STEP, step))
+        return b"".join(records)
+
+
+def _tap_fields(tap: Tap) -> dict[str, int]:
+    # Addresses wrap, so an offset may point backwards.
+    return tap._asdict() | {"offset": tap.offset % (1 << BYTE_ADDRESS)}
+
+
+def _encode(layout: Layout, values: dict[str, Any]) -> bytes:
+    return _pack(layout, values).to_bytes(program_words(layout) * PROGRAM_WORD_BYTES, "little")
+
+
+def _pack(layout: Layout, values: Any) -> int:
+    """Like ``layout.const``, but a value that is too large is an error and is not cut short."""
+    bits = 0
+    for name, value in enumerate(values) if isinstance(layout, ArrayLayout) else values.items():
+        field = layout[name]
+        if isinstance(field.shape, Layout):
+            bits |= _pack(field.shape, value) << field.offset
+            continue
+        span = 1 << field.width
+        lowest = -span // 2 if getattr(field.shape, "signed", False) else 0
+        if not lowest <= value < lowest + span:
+            raise DoesNotFit(f"its {name} is {value}, and the engine's limit is {lowest + span - 1}")
+        bits |= int(value) % span << field.offset
+    return bits

@@ -1,0 +1,112 @@
+"""The NumPy reference: it defines every integer result, and knows nothing of the schedule.
+
+Arrays are samples, height, width, channels.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from cnnc.hw.isa import GUARD_BITS, MANTISSA_POINT
+
+from .graph import FixedLayer, Graph, Layer, Map, Pair, Window
+
+_PATCH_ELEMENTS = 1 << 20
+"""Samples are taken in chunks whose patches stay about this small, and so in the cache."""
+
+
+def _patches(x: np.ndarray, window: Window, size: Pair, pad: np.ndarray | float) -> np.ndarray:
+    """A view of samples, rows, columns, kernel rows, kernel columns, channels."""
+    if window.overhangs(x.shape[1:3], size):
+        top, left = window.pads
+        height, width = (max(window.reach(i, size[i]), x.shape[1 + i]) for i in range(2))
+        padded = np.empty((len(x), top + height, left + width, x.shape[3]), x.dtype)
+        padded[:] = pad
+        padded[:, top : top + x.shape[1], left : left + x.shape[2]] = x
+        x = padded
+    sample, row, column, channel = x.strides
+    steps = (row * step[0] for step in (window.strides, window.dilations))
+    row_step, row_tap = steps
+    return as_strided(
+        x,
+        (len(x), *size, *window.kernel, x.shape[3]),
+        (sample, row_step, column * window.strides[1], row_tap, column * window.dilations[1], channel),
+        writeable=False,
+    )
+
+
+def _chunk_sums(layer: Layer, x: np.ndarray, weights: np.ndarray, pad: np.ndarray | float) -> np.ndarray:
+    patches = _patches(x.astype(weights.dtype, copy=False), layer.window, layer.sum_size, pad)
+    if layer.depthwise and layer.groups > 1:
+        return np.einsum("nyxijc,ijc->nyxc", patches, weights[..., 0].transpose(1, 2, 0).copy())
+    by_group = zip(np.split(patches, layer.groups, 5), np.split(weights, layer.groups), strict=True)
+    sums = [part.reshape(-1, w[0].size) @ w.reshape(len(w), -1).T for part, w in by_group]
+    return (sums[0] if len(sums) == 1 else np.hstack(sums)).reshape(*patches.shape[:3], -1)
+
+
+def convolve(
+    layer: Layer, sources: Sequence[np.ndarray], weights: np.ndarray, pad: np.ndarray | float
+) -> np.ndarray:
+    """The layer's sums without their bias, in the type of ``weights``."""
+    per_sample = np.prod(layer.sum_size) * np.prod(layer.window.kernel) * sources[0].shape[3]
+    step = max(_PATCH_ELEMENTS // per_sample, 1)
+
+    def chunks() -> Iterator[np.ndarray]:
+        for first in range(0, len(sources[0]), step):
+            terms = zip(sources, weights, strict=True)
+            total, *rest = (_chunk_sums(layer, x[first : first + step], w, pad) for x, w in terms)
+            yield sum(rest, total)
+
+    return next(chunks()) if len(sources[0]) <= step else np.concatenate(list(chunks()))
+
+
+def max_pool(layer: Layer, x: np.ndarray) -> np.ndarray:
+    if not layer.pooled:
+        return x
+    lowest = -np.inf if x.dtype.kind == "f" else 0
+    return _patches(x, layer.pool, layer.output.size, lowest).max(axis=(3, 4))
+
+
+def largest_sums(weights: np.ndarray) -> np.ndarray:
+    """For each output channel, a bound on every partial sum of int8 ``weights`` times bytes."""
+    return 255 * np.abs(weights, dtype=np.int64).sum(axis=(0, 2, 3, 4))
+
+
+def exact_weights(weights: np.ndarray) -> np.ndarray:
+    """Integer weights as floats wide enough to sum exactly. BLAS is far faster than integers."""
+    return weights.astype(np.float32 if largest_sums(weights).max() < 1 << 24 else np.float64)
+
+
+def requantise(layer: FixedLayer, sums: np.ndarray) -> np.ndarray:
+    """16-bit results. Every step is exact in float64, as no value needs more than 40 bits."""
+    value = sums + layer.bias.astype(np.float64)
+    value *= 2.0 ** (GUARD_BITS - 2 * layer.shift.astype(int))
+    shifted = np.clip(value, 0, 0xFFFF, out=value).astype(np.uint32)
+    shifted *= layer.mantissa
+    shifted >>= MANTISSA_POINT
+    return np.minimum(shifted, 0xFFFF, out=shifted)
+
+
+def finish(layer: FixedLayer, results: np.ndarray) -> np.ndarray:
+    """From the requantiser's results to the stored map."""
+    if layer.wide:
+        return results.astype(np.uint16)
+    high = (results >> 8).astype(np.uint8)
+    return max_pool(layer, high if layer.table is None else layer.table[high])
+
+
+class Reference:
+    """Evaluates a fixed-point graph."""
+
+    def __init__(self, graph: Graph[FixedLayer]) -> None:
+        self.graph = graph
+        self._weights = [exact_weights(layer.weights) for layer in graph.layers]
+
+    def run(self, samples: np.ndarray) -> dict[Map, np.ndarray]:
+        """Every map of the graph, for uint8 ``samples``."""
+        maps = {self.graph.input: samples}
+        for layer, weights in zip(self.graph.layers, self._weights, strict=True):
+            sums = convolve(layer, [maps[source] for source in layer.sources], weights, layer.pad)
+            maps[layer.output] = finish(layer, requantise(layer, sums))
+        return maps

@@ -1,0 +1,138 @@
+"""The schedule of a frame: one stage if the model fits, else stages that page through the host."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from cnnc.hw.config import EngineConfig
+from cnnc.hw.errors import BadInput
+
+from .graph import FixedLayer, Graph, Map
+from .jobs import DoesNotFit
+from .placement import ceil_div
+from .stage import Stage, plan_stage
+
+
+@dataclass(frozen=True)
+class Region:
+    """The part of the model's ``map``, from that row and channel on, that a stage's map holds."""
+
+    map: Map
+    row: int = 0
+    channel: int = 0
+
+    def index(self, part: Map) -> tuple[slice, slice, slice]:
+        rows = slice(self.row, self.row + part.height)
+        return rows, slice(None), slice(self.channel, self.channel + part.channels)
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    """A stage, and what its maps are parts of. Those not in ``regions`` are whole."""
+
+    stage: Stage
+    regions: dict[Map, Region]
+
+    def region(self, part: Map) -> Region:
+        return self.regions.get(part, Region(part))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    config: EngineConfig
+    pages: tuple[Page, ...]
+
+    @property
+    def paged(self) -> bool:
+        return len(self.pages) > 1
+
+    @property
+    def cycles(self) -> int:
+        return sum(page.stage.routine().cycles for page in self.pages)
+
+
+def schedule(config: EngineConfig, graph: Graph[FixedLayer]) -> Schedule:
+    def stage(first: int, end: int) -> Stage:
+        later = {*graph.outputs, *(map for layer in graph.layers[end:] for map in layer.sources)}
+        layers = graph.layers[first:end]
+        outputs = tuple(layer.output for layer in layers if layer.output in later)
+        return plan_stage(config, Graph(graph.input, layers, outputs))
+
+    pages: list[Page] = []
+    first = 0
+    while first < len(graph.layers):
+        # Bisect for the most layers that fit, trying all of them first.
+        fits, best, too_many = first, None, len(graph.layers) + 1
+        end = len(graph.layers)
+        while fits + 1 < too_many:
+            try:
+                fits, best = end, stage(first, end)
+            except DoesNotFit:
+                too_many = end
+            end = (fits + too_many) // 2
+        pages += [Page(best, {})] if best else _split(config, graph.layers[first])
+        first = max(fits, first + 1)
+    return Schedule(config, tuple(pages))
+
+
+def _split(config: EngineConfig, layer: FixedLayer) -> list[Page]:
+    """Pages for bands of rows and slices of channels of a layer that is too large alone."""
+    rows, channels = layer.output.height, layer.output.channels
+    unit = config.lanes if layer.groups == 1 or layer.depthwise else channels // layer.groups
+    while True:
+        try:
+            return list(_parts(config, layer, rows, channels))
+        except DoesNotFit as limit:
+            heavy = layer.weights[:, :channels].size > config.segment_bytes * 3 // 4
+            if channels > unit and (heavy or rows == 1):
+                channels = ceil_div(channels, 2 * unit) * unit
+            elif rows > 1:
+                rows = ceil_div(rows, 2)
+            else:
+                raise BadInput(
+                    f"one row of layer {layer.name!r} is too large for the engine: {limit}; "
+                    "use a smaller input or a narrower layer"
+                ) from None
+
+
+def _parts(config: EngineConfig, layer: FixedLayer, rows: int, channels: int) -> Iterator[Page]:
+    whole = layer.output
+    for channel in range(0, whole.channels, channels):
+        for row in range(0, whole.height, rows):
+            size = min(rows, whole.height - row), whole.width, min(channels, whole.channels - channel)
+            part, regions = _part(layer, Map(whole.name, *size), Region(whole, row, channel))
+            graph = Graph(part.sources[0], (part,), (part.output,))
+            yield Page(plan_stage(config, graph), regions)
+
+
+def _part(layer: FixedLayer, output: Map, region: Region) -> tuple[FixedLayer, dict[Map, Region]]:
+    """The layer that makes just ``output``, from just what that reaches."""
+    window, pool, source = layer.window, layer.pool, layer.sources[0]
+    first_sum = region.row * pool.strides[0] - pool.pads[0]
+    sums_end = pool.reach(0, region.row + output.height)
+    top = first_sum * window.strides[0] - window.pads[0]
+    first_row = min(max(top, 0), source.height - 1)
+    height = max(min(window.reach(0, sums_end), source.height) - first_row, 1)
+
+    per_group, inputs = layer.output.channels // layer.groups, layer.weights.shape[-1]
+    first_input, groups = region.channel // per_group * inputs, ceil_div(output.channels, per_group)
+    regions = {
+        Map(map.name, height, map.width, groups * inputs): Region(map, first_row, first_input)
+        for map in layer.sources
+    }
+    chosen = slice(region.channel, region.channel + output.channels)
+    part = replace(
+        layer,
+        sources=tuple(Map(m.name, height, m.width, groups * inputs) for m in layer.sources),
+        output=output,
+        groups=groups,
+        # A padded pool follows an identity, so its padding can move to the window.
+        window=replace(window, pads=(first_row - top, window.pads[1])),
+        pool=replace(pool, pads=(0, pool.pads[1])),
+        sum_size=(sums_end - first_sum, layer.sum_size[1]),
+        pad=layer.pad[first_input:][: groups * inputs],
+        weights=layer.weights[:, chosen],
+        bias=layer.bias[chosen],
+        mantissa=layer.mantissa[chosen],
+        shift=layer.shift[chosen],
+    )
+    return part, regions | {output: region}

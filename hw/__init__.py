@@ -1,0 +1,1 @@
+"""The gateware, its layouts and parameters, and the bitstream flow."""

@@ -1,0 +1,1 @@
+"""Small parts that the blocks are built from. All vendor cells are here."""

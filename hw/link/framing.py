@@ -1,0 +1,166 @@
+"""Packets on a byte stream: SLIP framing and a CRC-32."""
+
+from amaranth.build import Platform
+from amaranth.hdl import Cat, Module, Mux, ResetInserter, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.crc.catalog import CRC32_ETHERNET
+from amaranth.lib.data import StructLayout
+from amaranth.lib.wiring import In, Out
+
+from ..cells.pipeline import Value, delay, register, shift_in
+from ..cells.primitives import BlockRam
+from ..cells.queue import Queue
+from ..protocol import BUFFER_BYTES, CRC_BYTES, END, ESCAPE, ESCAPED_END, ESCAPED_ESCAPE
+
+PACKET_BEAT = StructLayout({"data": 8, "end": 1})
+"""A byte, or with ``end`` the mark that follows a packet's last byte."""
+
+_SLACK = 16
+"""Bytes that may be on their way into the buffer when it is seen to be full."""
+
+
+class PacketReceiver(wiring.Component):
+    """Holds each packet until its CRC is known to be right, and passes it on without the CRC.
+
+    A byte a cycle. ``i.ready`` is for senders that can wait: a packet that does not fit is dropped.
+    """
+
+    i: In(stream.Signature(8))
+    o: Out(stream.Signature(PACKET_BEAT))
+
+    def elaborate(self, platform: Platform | None) -> Module:
+        m = Module()
+        m.submodules.buffer = buffer = BlockRam(width=PACKET_BEAT.size, depth=BUFFER_BYTES)
+        m.submodules.queue = queue = Queue(PACKET_BEAT)
+        wiring.connect(m, queue.o, wiring.flipped(self.o))
+        written, committed, read = (Signal(range(BUFFER_BYTES)) for _ in range(3))
+
+        data, is_data, is_end, intact = self._check(m, *self._unescape(m))
+        used = register(m, (written - read)[: len(read)])
+        m.d.comb += self.i.ready.eq(register(m, used < BUFFER_BYTES - 2 * _SLACK))
+        full = register(m, used >= BUFFER_BYTES - _SLACK)
+        overflowed = Signal()
+        accept = is_end & intact & ~overflowed
+        with m.If(is_data & full):
+            m.d.sync += overflowed.eq(1)
+        with m.If(is_end):
+            m.d.sync += overflowed.eq(0)
+
+        store = register(m, (is_data & ~full) | accept)
+        with m.If(register(m, is_end & ~accept)):
+            m.d.sync += written.eq(committed)
+        with m.Elif(store):
+            m.d.sync += written.eq(written + 1)
+        with m.If(delay(m, accept, 2)):
+            m.d.sync += committed.eq(written)
+        m.d.comb += [
+            buffer.b_address.eq(written),
+            buffer.write.eq(store),
+            buffer.write_data.eq(register(m, Cat(data, is_end))),
+        ]
+
+        # `waiting` counts down to -1, so that its sign says when to stop, with no comparison.
+        waiting = Signal(range(-1, BUFFER_BYTES), init=-1)
+        reading = ~waiting[-1] & queue.room
+        unread = register(m, (committed - read)[: len(read)] - 1)
+        at_rest = waiting[-1] & register(m, waiting[-1])
+        with m.If(reading):
+            m.d.sync += [read.eq(read + 1), waiting.eq(waiting - 1)]
+        with m.Elif(at_rest):
+            m.d.sync += waiting.eq(unread)
+        m.d.comb += [
+            buffer.a_address.eq(read),
+            queue.i.valid.eq(delay(m, reading, buffer.latency + 1)),
+            queue.i.payload.eq(register(m, buffer.a_data)),
+        ]
+        return m
+
+    def _unescape(self, m: Module) -> tuple[Value, Value, Value]:
+        byte = register(m, self.i.payload)
+        valid = register(m, self.i.valid & self.i.ready)
+        is_end, is_escape = (register(m, valid & (byte == code)) for code in (END, ESCAPE))
+        unescaped = register(m, Mux(byte == ESCAPED_END, END, ESCAPE))
+        byte, valid = register(m, byte), register(m, valid)
+        escaping = Signal()
+        with m.If(valid):
+            m.d.sync += escaping.eq(is_escape)
+        data = register(m, Mux(escaping, unescaped, byte))
+        return data, register(m, valid & ~is_end & ~is_escape), register(m, is_end)
+
+    def _check(
+        self, m: Module, data: Value, is_data: Value, is_end: Value
+    ) -> tuple[Value, Value, Value, Value]:
+        """Hold back the last four bytes, which turn out to be the CRC."""
+        m.submodules.crc = crc = ResetInserter(is_end)(CRC32_ETHERNET(data_width=8).create())
+        m.d.comb += [crc.valid.eq(is_data), crc.data.eq(data)]
+        held, count = Signal(8 * CRC_BYTES, reset_less=True), Signal(CRC_BYTES + 1)
+        with m.If(is_data):
+            m.d.sync += [shift_in(held, data), count.eq(Cat(1, count))]
+        with m.If(is_end):
+            m.d.sync += count.eq(0)
+        return (
+            register(m, held[:8]),
+            register(m, is_data & count[CRC_BYTES - 1]),
+            register(m, is_end),
+            register(m, crc.match_detected) & register(m, count[CRC_BYTES]),
+        )
+
+
+class PacketSender(wiring.Component):
+    """Adds the CRC and the framing. A byte every three cycles."""
+
+    i: In(stream.Signature(PACKET_BEAT))
+    o: Out(stream.Signature(8))
+
+    def elaborate(self, platform: Platform | None) -> Module:
+        m = Module()
+        restart = Signal()
+        m.submodules.crc = crc = ResetInserter(restart)(CRC32_ETHERNET(data_width=8).create())
+        byte, is_end = Signal(8), Signal()
+        trailer, trailer_left = Signal(8 * CRC_BYTES), Signal(CRC_BYTES + 1)
+        m.d.comb += crc.data.eq(byte)
+        m.d.sync += [crc.valid.eq(0), restart.eq(0)]
+
+        def then(state: str) -> None:
+            with m.If(self.o.ready):
+                m.d.sync += self.o.valid.eq(0)
+                m.next = state
+
+        with m.FSM():
+            with m.State("take"):
+                m.d.comb += self.i.ready.eq(1)
+                m.d.sync += [byte.eq(self.i.payload.data), trailer.eq(crc.crc)]
+                with m.If(self.i.valid & self.i.payload.end):
+                    m.d.sync += [trailer_left.eq(-1), restart.eq(1)]
+                    m.next = "trailer"
+                with m.Elif(self.i.valid):
+                    m.d.sync += crc.valid.eq(1)
+                    m.next = "classify"
+            with m.State("trailer"):
+                m.d.sync += [
+                    Cat(byte, trailer).eq(trailer),
+                    trailer_left.eq(trailer_left >> 1),
+                ]
+                m.next = "classify"
+                with m.If(~trailer_left[1]):
+                    m.d.sync += [self.o.payload.eq(END), self.o.valid.eq(1)]
+                    m.next = "send"
+            with m.State("classify"):
+                special = (byte == END) | (byte == ESCAPE)
+                m.d.sync += [self.o.payload.eq(byte), is_end.eq(byte == END)]
+                with m.If(special):
+                    m.next = "escape"
+                with m.Else():
+                    m.d.sync += self.o.valid.eq(1)
+                    m.next = "send"
+            with m.State("escape"):
+                m.d.sync += [self.o.payload.eq(ESCAPE), self.o.valid.eq(1)]
+                with m.If(self.o.valid & self.o.ready):
+                    m.d.sync += self.o.payload.eq(Mux(is_end, ESCAPED_END, ESCAPED_ESCAPE))
+                    m.next = "send"
+            with m.State("send"):
+                with m.If(trailer_left[0]):
+                    then("trailer")
+                with m.Else():
+                    then("take")
+        return m

@@ -1,0 +1,77 @@
+"""An 8N1 UART. A phase accumulator keeps the rate right at any clock."""
+
+from amaranth.build import Platform
+from amaranth.hdl import Cat, Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.cdc import FFSynchronizer
+from amaranth.lib.wiring import In, Out
+
+from ..cells.pipeline import Value, shift_in
+
+_PHASE_BITS = 24
+
+
+def _bit_clock(m: Module, cycles_a_bit: float, *, running: Value, first: float) -> Value:
+    """A pulse ``first`` bit times after ``running`` rises, and one every bit time from then."""
+    phase = Signal(_PHASE_BITS + 1)
+    with m.If(running):
+        m.d.sync += phase.eq(phase[:-1] + round(2**_PHASE_BITS / cycles_a_bit))
+    with m.Else():
+        m.d.sync += phase.eq(int((1 - first) * 2**_PHASE_BITS))
+    return phase[-1]
+
+
+class UartReceiver(wiring.Component):
+    """Samples each bit at its middle. It cannot wait, and drops a byte that has no stop bit."""
+
+    pin: In(1, init=1)
+    o: Out(stream.Signature(8, always_ready=True))
+
+    def __init__(self, *, cycles_a_bit: float) -> None:
+        self.cycles_a_bit = cycles_a_bit
+        super().__init__()
+
+    def elaborate(self, platform: Platform | None) -> Module:
+        m = Module()
+        line = Signal(init=1)
+        m.submodules.synchroniser = FFSynchronizer(self.pin, line, init=1)
+        left = Signal(10)  # a bit for each sample still to take
+        # Noticing the start bit and acting on the pulse each take a cycle.
+        first = 0.5 - 2 / self.cycles_a_bit
+        tick = _bit_clock(m, self.cycles_a_bit, running=left[0], first=first)
+
+        m.d.sync += self.o.valid.eq(0)
+        with m.If(~left[0]):
+            m.d.sync += left.eq((~line).replicate(len(left)))
+        with m.Elif(tick):
+            m.d.sync += left.eq(left >> 1)
+            with m.If(left[-1] & line):  # a glitch, not a start bit
+                m.d.sync += left.eq(0)
+            with m.If(left[1]):
+                m.d.sync += shift_in(self.o.payload, line)
+            with m.Else():
+                m.d.sync += self.o.valid.eq(line)
+        return m
+
+
+class UartTransmitter(wiring.Component):
+    """Sends bytes back to back. Edges are within a cycle of their ideal time."""
+
+    i: In(stream.Signature(8))
+    pin: Out(1, init=1)
+
+    def __init__(self, *, cycles_a_bit: float) -> None:
+        self.cycles_a_bit = cycles_a_bit
+        super().__init__()
+
+    def elaborate(self, platform: Platform | None) -> Module:
+        m = Module()
+        left, bits = Signal(10), Signal(9, init=0x1FF)
+        tick = _bit_clock(m, self.cycles_a_bit, running=left[0], first=1)
+        m.d.comb += self.i.ready.eq(~left[0])
+        m.d.sync += self.pin.eq(bits[0])
+        with m.If(~left[0] & self.i.valid):
+            m.d.sync += [left.eq(-1), bits.eq(Cat(0, self.i.payload))]
+        with m.Elif(tick):
+            m.d.sync += [left.eq(left >> 1), bits.eq(Cat(bits[1:], 1))]
+        return m

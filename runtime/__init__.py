@@ -1,0 +1,1 @@
+"""The host side: sources, the driver and its transports."""

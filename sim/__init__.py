@@ -1,0 +1,1 @@
+"""The generated RTL under cocotb and Verilator."""

@@ -1,0 +1,96 @@
+"""Builds a design with Verilator, and starts it under cocotb."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+import find_libpython
+from amaranth.back import rtlil
+from amaranth.lib.wiring import Component
+from cocotb_tools import config
+
+from cnnc.hw.errors import CheckFailed
+from cnnc.hw.tools import run_tool, run_yosys
+
+from .toolchain import toolchain_env
+
+TOP = "top"
+
+log = logging.getLogger(__name__)
+
+
+def write_verilog(design: Component, folder: Path) -> None:
+    """Writes ``top.v``, with no contents in its memories, so that they start random."""
+    log.info("generating the RTL")
+    (folder / "top.il").write_text(rtlil.convert(design, name=TOP, emit_src=False), "utf-8")
+    script = "read_rtlil top.il; delete t:$meminit_v2; proc -norom; flatten; opt_clean"
+    run_yosys(f"{script}; memory_collect; write_verilog -noattr top.v", folder)
+
+
+def build(folder: Path, ports: Sequence[str], *, waves: bool = False) -> None:
+    """Compiles ``top.v``. cocotb's own runner exposes every signal, which is many times slower."""
+    env = toolchain_env()
+    public = [f'public_flat_rw -module "{TOP}" -var "{port}"' for port in ("clk", "rst", *ports)]
+    (folder / "top.vlt").write_text("\n".join(["`verilator_config", *public, ""]), "utf-8")
+    libs = config.libs_dir
+    log.info("compiling the simulator (once for each engine)")
+    command = [
+        *("verilator", "--cc", "--exe", "--vpi", "--build", "-j", str(os.cpu_count())),
+        *("--top-module", TOP, "--prefix", "Vtop", "-o", TOP, "-Mdir", "objects"),
+        *("-O3", "--x-initial", "unique", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
+        *("--output-split", "5000", "--output-split-cfuncs", "500", "-MAKEFLAGS", "OPT_FAST=-O1"),
+        *("-LDFLAGS", f"-L{libs} -lcocotbvpi_verilator"),
+        *(["--trace"] if waves else []),
+        *("top.vlt", "top.v", str(config.share_dir / "lib" / "verilator" / "verilator.cpp")),
+    ]
+    run_tool("verilator", command, folder, env=env)
+    (folder / "objects" / TOP).rename(folder / TOP)
+    shutil.rmtree(folder / "objects")
+
+
+def start(
+    folder: Path,
+    bench: str,
+    *,
+    output: IO[bytes],
+    results: Path,
+    seed: int,
+    env: Mapping[str, str],
+    waves: Path | None = None,
+    pass_fds: Sequence[int] = (),
+) -> subprocess.Popen[bytes]:
+    """Runs the cocotb module ``bench`` on what was built in ``folder``."""
+    libpython = find_libpython.find_libpython()
+    if libpython is None:
+        raise CheckFailed("cocotb needs Python's shared library (libpython); install it")
+    search = [str(config.libs_dir), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+    cocotb = {
+        "GPI_USERS": f"{libpython};{config.pygpi_entry_point()}",
+        "LD_LIBRARY_PATH": os.pathsep.join(search),
+        "PYGPI_PYTHON_BIN": sys.executable,
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "COCOTB_TOPLEVEL": TOP,
+        "COCOTB_TEST_MODULES": bench,
+        "COCOTB_RESULTS_FILE": str(results),
+        "COCOTB_TRUST_INERTIAL_WRITES": "1",
+        "COCOTB_REWRITE_ASSERTION_FILES": "",
+        "TOPLEVEL_LANG": "verilog",
+    }
+    return subprocess.Popen(
+        [
+            folder / TOP,
+            "+verilator+rand+reset+2",
+            f"+verilator+seed+{seed}",
+            *(["--trace", "--trace-file", str(waves)] if waves else []),
+        ],
+        env=os.environ | cocotb | dict(env),
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        pass_fds=pass_fds,
+    )
