@@ -10,7 +10,15 @@ import numpy as np
 from amaranth.lib.data import ArrayLayout, Layout
 
 from cnnc.hw.config import BATCH_SIZES, HEADER_WORDS, MIN_GROUP_CYCLES, EngineConfig
-from cnnc.hw.isa import BYTE_ADDRESS, CHANNEL, INSTRUCTION, PROGRAM_WORD_BYTES, STEP, WEIGHT_OFFSET, program_words
+from cnnc.hw.isa import (
+    BYTE_ADDRESS,
+    CHANNEL,
+    INSTRUCTION,
+    PROGRAM_WORD_BYTES,
+    STEP,
+    WEIGHT_OFFSET,
+    program_words,
+)
 
 from .placement import ceil_div
 
@@ -27,6 +35,9 @@ class Tap(NamedTuple):
     def moved(self, by: "Tap") -> "Tap":
         return Tap(self.offset + by.offset, self.row + by.row, self.byte + by.byte)
 
+
+_WALKER_LATENCY = 24
+"""The walker starts during the drain, of which this much goes on fetching and its pipeline."""
 
 ORIGIN = Tap(0, 0, 0)
 
@@ -71,14 +82,21 @@ class Job:
     @cached_property
     def batch(self) -> int:
         """The batch size that wastes the fewest slots."""
-        positions = self.rows * self.columns
+        positions = 1 if self.fields.get("masked") else self.rows * self.columns
         return min(BATCH_SIZES, key=lambda size: ceil_div(positions, size) * size)
 
-    def cycles(self, batches: int | None = None) -> int:
-        """The cycle model, for the whole region or for so many batches of it."""
-        batches = batches or ceil_div(self.rows * self.columns, self.batch)
-        group = HEADER_WORDS + batches * self.batch * len(self.pairs) * len(self.sums)
-        return (self.groups - 1) * max(group, MIN_GROUP_CYCLES) + group + self.config.drain_cycles
+    def cycles(self, batches: int = 0, walk: int = 0, first_walk: int = 0) -> int:
+        """The cycle model. It is exact for a whole region, which the defaults stand for.
+
+        Under a mask the array may also wait for the walker, which takes ``walk`` cycles to list a
+        group's ``batches``, and ``first_walk`` for the first of them.
+        """
+        batch = self.batch * len(self.pairs) * len(self.sums)
+        group = HEADER_WORDS + batch * (batches or ceil_div(self.rows * self.columns, self.batch))
+        busy = (self.groups - 1) * max(group, MIN_GROUP_CYCLES) + group
+        lead = self.config.drain_cycles - _WALKER_LATENCY
+        waiting = max(busy + first_walk - lead, self.groups * walk - lead + batch)
+        return max(busy, waiting if walk else 0) + self.config.drain_cycles
 
     @property
     def program_words(self) -> int:
@@ -150,6 +168,8 @@ def _pack(layout: Layout, values: Any) -> int:
         span = 1 << field.width
         lowest = -span // 2 if getattr(field.shape, "signed", False) else 0
         if not lowest <= value < lowest + span:
-            raise DoesNotFit(f"its {name} is {value}, and the engine's limit is {lowest + span - 1}")
+            raise DoesNotFit(
+                f"its {name} is {value}, and the engine's limit is {lowest + span - 1}"
+            )
         bits |= int(value) % span << field.offset
     return bits

@@ -19,6 +19,7 @@ class HostNode:
     name: str
     op: str
     reason: str
+    """Empty if it is there only because of another node."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,11 @@ class _Lowering:
         for node in trace.model.graph.node:
             names = list(node_inputs(node))
             if any(name in self.reasons for name in names):
-                self._leave(node, "it follows a node on the host")
-            elif any(name in self.views for name in names) and node.op_type not in ("Shape", "Size"):
+                self._leave(node, "")
+            elif any(name in self.views for name in names) and node.op_type not in (
+                "Shape",
+                "Size",
+            ):
                 try:
                     self._lower(node)
                 except Unsupported as reason:
@@ -131,13 +135,13 @@ def lower(trace: Trace) -> tuple[Graph[FloatLayer], Interface]:
         HostNode(
             node.name or node.output[0],
             node.op_type,
-            next((best.reasons[n] for n in node.output if n in best.reasons), "it feeds the host"),
+            next((best.reasons[n] for n in node.output if n in best.reasons), ""),
         )
         for node in tail
     )
     results = tuple(port(name, made[name]) for name in wanted if name in made)
     if not results:
-        causes = [f"  {n.op} {n.name!r}: {n.reason}" for n in host_nodes if "host" not in n.reason]
+        causes = [f"  {n.op} {n.name!r}: {n.reason}" for n in host_nodes if n.reason]
         raise BadInput("\n".join(["no part of the model can run on the device", *causes]))
 
     outputs = tuple(dict.fromkeys(result.view.map for result in results))
@@ -147,7 +151,9 @@ def lower(trace: Trace) -> tuple[Graph[FloatLayer], Interface]:
             needed.update(layer.sources)
             layers.append(layer)
     if broken := [x.name for x in layers if not np.isfinite(x.weights.sum() + x.bias.sum())]:
-        raise BadInput(f"weights are NaN or infinite in {', '.join(broken)}; export the model again")
+        raise BadInput(
+            f"weights are NaN or infinite in {', '.join(broken)}; export the model again"
+        )
 
     constants = [name for name in wanted if name not in varying and name not in made]
     fed = [name for name in wanted if name in made or name == trace.input]

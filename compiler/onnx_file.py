@@ -27,7 +27,9 @@ def read_model(path: Path) -> onnx.ModelProto:
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise BadInput(f"cannot read the weights file of {path}; keep it beside the model: {error}") from None
+        raise BadInput(
+            f"cannot read the weights file of {path}; keep it beside the model: {error}"
+        ) from None
     return model
 
 
@@ -46,6 +48,16 @@ def node_inputs(node: onnx.NodeProto) -> Iterator[str]:
     for attribute in node.attribute:
         for inner in attribute.g.node:
             yield from node_inputs(inner)
+
+
+def any_size(model: onnx.ModelProto, input: str, outputs: Sequence[str]) -> bytes:
+    """The model with those outputs, and without the shapes that its exporter noted."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    del copy.graph.value_info[:], copy.graph.output[:]
+    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    next(v for v in copy.graph.input if v.name == input).type.tensor_type.ClearField("shape")
+    return copy.SerializeToString()
 
 
 @dataclass(frozen=True)
@@ -68,16 +80,9 @@ def trace(model: onnx.ModelProto, input_shape: Sequence[int] | None) -> Trace:
     dtype = helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)
     sample = np.random.default_rng(0).random(shape).astype(dtype)
 
-    probe = onnx.ModelProto()
-    probe.CopyFrom(model)
     names = [name for node in model.graph.node for name in node.output if name]
-    # Shapes noted by the exporter may be for another input size.
-    for noted in (probe.graph.value_info, probe.graph.output):
-        del noted[:]
-    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    next(v for v in probe.graph.input if v.name == source.name).type.tensor_type.ClearField("shape")
     try:
-        session = start_session(probe.SerializeToString(), optimise=False)
+        session = start_session(any_size(model, source.name, names), optimise=False)
         results = session.run(names, {source.name: sample})
     except Exception as error:  # onnxruntime's errors share no other base
         size = "x".join(map(str, shape))

@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from .graph import FloatLayer, Function, Map, Pair, View, Window, channels_first, channels_last, clamp
+from .graph import (
+    FloatLayer,
+    Function,
+    Map,
+    Pair,
+    View,
+    Window,
+    channels_first,
+    channels_last,
+    clamp,
+)
 
 
 class Unsupported(Exception):
@@ -144,7 +154,9 @@ def count_macs(op: str, weights: np.ndarray, result: np.ndarray) -> int:
     """For a Conv, Gemm or MatMul with that second input and that output."""
     if op == "Conv":
         return result.size * weights[0].size
-    return result.size * (weights.size // result.shape[-1] if op == "Gemm" else weights.shape[-2:][0])
+    return result.size * (
+        weights.size // result.shape[-1] if op == "Gemm" else weights.shape[-2:][0]
+    )
 
 
 @_operator("Gemm", "MatMul", limits="constant weights, on a flattened map or on its channels")
@@ -243,7 +255,9 @@ def _add(node: Node) -> Lowered:
     terms = list(zip(signs, node.inputs, strict=True))
     gains, views = zip(*(([s], term) for s, term in terms if isinstance(term, View)), strict=True)
     first = views[0]
-    if any(v.map.shape != first.map.shape or not np.array_equal(v.index, first.index) for v in views):
+    if any(
+        v.map.shape != first.map.shape or not np.array_equal(v.index, first.index) for v in views
+    ):
         raise Unsupported("its inputs differ in shape or order")
     bias = sum(s * _per_channel(first, term) for s, term in terms if not isinstance(term, View))
     return _elementwise(node, list(views), gains, bias=bias)
@@ -256,7 +270,9 @@ def _scale(node: Node) -> Lowered:
     view, factor = node.data(), node.inputs[1]
     if node.result.dtype.kind != "f":
         raise Unsupported("it works on integers")
-    return _elementwise(node, [view], _per_channel(view, factor if node.op == "Mul" else 1 / factor))
+    return _elementwise(
+        node, [view], _per_channel(view, factor if node.op == "Mul" else 1 / factor)
+    )
 
 
 def _clip(node: Node) -> Function:

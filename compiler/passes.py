@@ -101,7 +101,9 @@ def split_large_pools(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
             taps = (1, 1) if layer.pooled else kernel
             weights = np.full((1, source.channels, *taps, 1), 1 / np.prod(taps), np.float32)
             sum_size = reads.size if layer.pooled else output.size
-            part = replace(layer, sources=(reads,), output=output, weights=weights, sum_size=sum_size)
+            part = replace(
+                layer, sources=(reads,), output=output, weights=weights, sum_size=sum_size
+            )
             layers.append(replace(part, **{field: Window(kernel)}))  # type: ignore[arg-type]
     return replace(graph, layers=tuple(layers))
 

@@ -1,5 +1,6 @@
 """How maps lie in the engine's memory, and where."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -80,7 +81,11 @@ def shapes(graph: Graph[FixedLayer], inputs: list[Map], lanes: int) -> dict[Map,
 
 
 def allocate(
-    graph: Graph[FixedLayer], placements: dict[Map, Placement], kept: frozenset[Map] = frozenset()
+    graph: Graph[FixedLayer],
+    placements: dict[Map, Placement],
+    *,
+    kept: frozenset[Map] = frozenset(),
+    start: int = 0,
 ) -> dict[Map, Placement]:
     """Give each map an address. Maps that are never alive together share, unless ``kept``."""
     end = len(graph.layers)
@@ -96,24 +101,31 @@ def allocate(
         for map, other in (layer.sources, layer.sources[::-1])
     }
 
-    placed: dict[Map, Placement] = {}
-    for map in sorted(placements, key=lambda map: -placements[map].size):
-        size, lanes = placements[map].size, placements[map].lanes
-        partner = placed.get(partners.get(map, map))
-        rivals = [p for m, p in placed.items() if born[m] <= dies[map] and born[map] <= dies[m]]
+    def first_fit(order: list[Map]) -> dict[Map, Placement]:
+        placed: dict[Map, Placement] = {}
+        for map in order:
+            shape, partner = placements[map], placed.get(partners.get(map, map))
+            rivals = [p for m, p in placed.items() if born[m] <= dies[map] and born[map] <= dies[m]]
+            address = start
+            for rival in [*sorted(rivals, key=lambda p: p.address), None]:
+                if partner:
+                    address += (partner.address + shape.lanes - address) % (2 * shape.lanes)
+                if rival is None or address + shape.size <= rival.address:
+                    break
+                address = max(address, rival.address + rival.size)
+            placed[map] = replace(shape, address=address)
+        return placed
 
-        def aligned(address: int, partner: Placement | None = partner, lanes: int = lanes) -> int:
-            return address + ((partner.address + lanes - address) % (2 * lanes) if partner else 0)
-
-        starts = sorted(aligned(at) for at in (0, *(p.address + p.size for p in rivals)))
-        address = next(
-            at
-            for at in starts
-            if all(at + size <= p.address or p.address + p.size <= at for p in rivals)
-        )
-        placed[map] = replace(placements[map], address=address)
-    return placed
+    # Neither order always wins: the largest maps first, or outwards from the fullest moment.
+    alive = np.zeros(end + 1, int)
+    for map, shape in placements.items():
+        alive[born[map] : dies[map] + 1] += shape.size
+    by_size = sorted(placements, key=lambda map: -placements[map].size)
+    peak = int(alive.argmax())
+    by_crowding = sorted(by_size, key=lambda map: max(born[map] - peak, peak - dies[map], 0))
+    tries = (first_fit(by_size), first_fit(by_crowding))
+    return min(tries, key=lambda placed: end_address(placed.values()))
 
 
-def end_address(placements: dict[Map, Placement]) -> int:
-    return max(placement.address + placement.size for placement in placements.values())
+def end_address(placements: Iterable[Placement]) -> int:
+    return max(placement.address + placement.size for placement in placements)

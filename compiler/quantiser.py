@@ -10,12 +10,11 @@ from cnnc.hw.isa import MANTISSA_POINT
 from .graph import Encoding, FixedLayer, FloatLayer, Graph, Map
 from .ranges import inherited_encoding, output_encoding, table_for
 from .reference import convolve, exact_weights, finish, largest_sums, max_pool, requantise
+from .rounding import round_weights, weight_steps
 
 _SMALLEST_GAIN = 2.0**-21
 _LARGEST_GAIN = 3.99
 """Output steps for one step of the sum. The lower limit keeps a zero point within the bias."""
-
-_FEW_WEIGHTS = 32
 
 
 @dataclass(frozen=True)
@@ -42,16 +41,16 @@ def quantise(graph: Graph[FloatLayer], samples: np.ndarray, encoding: Encoding) 
         if not np.isfinite(values.sum()):
             raise BadInput(f"layer {layer.name!r} overflows on the calibration samples")
 
-        readers = [other for other in graph.layers if layer.output in other.sources]
+        is_read = any(layer.output in other.sources for other in graph.layers)
         inputs = [encodings[source] for source in layer.sources]
         table, wide = None, False
         if layer.activation and not _saturation_does(layer):
             summed, result, table = table_for(layer.activation, sums, values)
-        elif layer.activation is None and _is_pool(layer) and (readers or layer.pooled):
+        elif layer.activation is None and _is_pool(layer) and (is_read or layer.pooled):
             summed = result = inherited_encoding(inputs[0], values, shrink=not layer.pooled)
         else:
-            wide = not readers and not layer.pooled
-            summed = result = output_encoding(layer, values, readers, wide=wide)
+            wide = not is_read and not layer.pooled
+            summed = result = output_encoding(layer, values, wide=wide)
 
         sources = [stored[source] for source in layer.sources]
         fixed, stored[layer.output] = _fix(layer, inputs, summed, sources, sums, table, wide)
@@ -91,21 +90,6 @@ def _by_output(layer: FloatLayer, by_input: list[np.ndarray]) -> np.ndarray:
     return np.repeat(grouped, layer.output.channels // layer.groups, axis=1)
 
 
-def _weight_steps(weights: np.ndarray) -> np.ndarray:
-    """The step of each channel's int8 weights.
-
-    Few weights, as in an Add or a depthwise kernel, often fit a coarser grid much more closely.
-    """
-    rows = np.moveaxis(weights, 1, 0).reshape(weights.shape[1], -1)
-    largest = np.maximum(np.abs(rows).max(axis=1), 1e-30)
-    if rows.shape[1] > _FEW_WEIGHTS:
-        return largest / 127
-    tops = np.arange(127, 79, -1)[:, None, None]
-    unit = rows / largest[:, None]
-    errors = np.square(np.rint(unit * tops) / tops - unit).sum(axis=2)
-    return largest / tops.ravel()[np.argmin(errors.round(12), axis=0)]
-
-
 def _fix(
     layer: FloatLayer,
     inputs: list[Encoding],
@@ -123,14 +107,16 @@ def _fix(
     zeros = _by_output(layer, [encoding.zero for encoding in inputs])
     offset = layer.bias - (weights * zeros).sum(axis=(0, 2, 3, 4))
     # Without these floors, a channel with next to no weights would need a huge bias.
-    sum_step = np.maximum.reduce([_weight_steps(weights), step * _SMALLEST_GAIN, abs(offset) / 2**29])
+    sum_step = np.maximum.reduce(
+        [weight_steps(weights), step * _SMALLEST_GAIN, abs(offset) / 2**29]
+    )
     gain = sum_step / step
     if gain.max() > _LARGEST_GAIN:
         raise BadInput(f"layer {layer.name!r} barely varies on the calibration samples")
-    integers = np.rint(weights / sum_step[:, None, None, None]).astype(np.int8)
 
     # A pool's padding must lose to every real value.
     pad = np.rint(inputs[0].zero * (not layer.pool_pads)).astype(np.uint8)
+    integers = round_weights(layer, weights / sum_step[:, None, None, None], sources[0], pad)
     sums = convolve(layer, sources, exact_weights(integers), pad)
     if _is_pool(layer):
         bias = -(integers * zeros).sum(axis=(0, 2, 3, 4))

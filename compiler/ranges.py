@@ -1,7 +1,5 @@
 """Chooses what a map's stored values mean, from its float values on the calibration samples."""
 
-import os
-
 import numpy as np
 
 from .graph import Encoding, FloatLayer, Function
@@ -9,7 +7,8 @@ from .graph import Encoding, FloatLayer, Function
 _WIDE_HEADROOM = 2
 """Sixteen bits can spare one for values beyond those seen."""
 
-_NARROWEST = float(os.environ.get("NARROW", 0.25))
+_CHANNEL_HEADROOM = 1.25
+_NARROWEST = 0.25
 """No channel's range is less than this share of its map's: it may be livelier on other data."""
 
 
@@ -43,9 +42,12 @@ def _share_needed(encoding: Encoding, values: np.ndarray) -> np.ndarray:
     return np.maximum(above, below)
 
 
-def output_encoding(
-    layer: FloatLayer, values: np.ndarray, readers: list[FloatLayer], *, wide: bool
-) -> Encoding:
+def _headroom(values: np.ndarray) -> float:
+    """The fewer the samples, the further other data will go beyond them."""
+    return 1 + 4 / len(values)
+
+
+def output_encoding(layer: FloatLayer, values: np.ndarray, *, wide: bool) -> Encoding:
     """For a layer with no activation, or one that clamps from zero up."""
     low, high, channels = values.min(), values.max(), values.shape[-1]
     ceiling = layer.activation.bounds[1] if layer.activation and layer.activation.bounds else np.inf
@@ -55,19 +57,18 @@ def output_encoding(
         high = min(high + (high - low) * (_WIDE_HEADROOM - 1), ceiling)
         low = 0 if layer.activation else low - (high - low) / _WIDE_HEADROOM
         return _span(low, high, channels, 0xFFFF)
-    whole = _span(low, min(high * float(os.environ.get("HEAD", 1)), ceiling), channels)
-    # A finer step for quiet channels is free in a depthwise reader. Others pay for it in their
-    # weights, so they meet half way.
-    share = _share_needed(whole, values) * float(os.environ.get("CH", 1.25))
-    power = 1 if all(reader.depthwise for reader in readers) else float(os.environ.get("POW", 0.5))
-    return Encoding(whole.scale * np.clip(share, _NARROWEST, 1) ** power, whole.zero)
+    whole = _span(low * _headroom(values), min(high * _headroom(values), ceiling), channels)
+    # Quiet channels get a finer step, which their readers take into their weights.
+    share = _share_needed(whole, values) * _CHANNEL_HEADROOM * _headroom(values)
+    return Encoding(whole.scale * np.clip(share, _NARROWEST, 1), whole.zero)
 
 
 def inherited_encoding(source: Encoding, values: np.ndarray, *, shrink: bool) -> Encoding:
     """For a pool. Every channel keeps its zero and its place among the others."""
     if np.ptp(source.zero) or source.zero[0] % 1:
         return _span(values.min(), values.max(), values.shape[-1])
-    share = np.clip(_share_needed(source, values).max() * 1.25, 1 / 16, 1) if shrink else 1
+    margin = _CHANNEL_HEADROOM * _headroom(values)
+    share = np.clip(_share_needed(source, values).max() * margin, 1 / 16, 1) if shrink else 1
     return Encoding(source.scale * share, source.zero)
 
 

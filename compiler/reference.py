@@ -16,7 +16,7 @@ _PATCH_ELEMENTS = 1 << 20
 """Samples are taken in chunks whose patches stay about this small, and so in the cache."""
 
 
-def _patches(x: np.ndarray, window: Window, size: Pair, pad: np.ndarray | float) -> np.ndarray:
+def patches(x: np.ndarray, window: Window, size: Pair, pad: np.ndarray | float) -> np.ndarray:
     """A view of samples, rows, columns, kernel rows, kernel columns, channels."""
     if window.overhangs(x.shape[1:3], size):
         top, left = window.pads
@@ -31,18 +31,27 @@ def _patches(x: np.ndarray, window: Window, size: Pair, pad: np.ndarray | float)
     return as_strided(
         x,
         (len(x), *size, *window.kernel, x.shape[3]),
-        (sample, row_step, column * window.strides[1], row_tap, column * window.dilations[1], channel),
+        (
+            sample,
+            row_step,
+            column * window.strides[1],
+            row_tap,
+            column * window.dilations[1],
+            channel,
+        ),
         writeable=False,
     )
 
 
-def _chunk_sums(layer: Layer, x: np.ndarray, weights: np.ndarray, pad: np.ndarray | float) -> np.ndarray:
-    patches = _patches(x.astype(weights.dtype, copy=False), layer.window, layer.sum_size, pad)
+def _chunk_sums(
+    layer: Layer, x: np.ndarray, weights: np.ndarray, pad: np.ndarray | float
+) -> np.ndarray:
+    windows = patches(x.astype(weights.dtype, copy=False), layer.window, layer.sum_size, pad)
     if layer.depthwise and layer.groups > 1:
-        return np.einsum("nyxijc,ijc->nyxc", patches, weights[..., 0].transpose(1, 2, 0).copy())
-    by_group = zip(np.split(patches, layer.groups, 5), np.split(weights, layer.groups), strict=True)
+        return np.einsum("nyxijc,ijc->nyxc", windows, weights[..., 0].transpose(1, 2, 0).copy())
+    by_group = zip(np.split(windows, layer.groups, 5), np.split(weights, layer.groups), strict=True)
     sums = [part.reshape(-1, w[0].size) @ w.reshape(len(w), -1).T for part, w in by_group]
-    return (sums[0] if len(sums) == 1 else np.hstack(sums)).reshape(*patches.shape[:3], -1)
+    return (sums[0] if len(sums) == 1 else np.hstack(sums)).reshape(*windows.shape[:3], -1)
 
 
 def convolve(
@@ -65,7 +74,7 @@ def max_pool(layer: Layer, x: np.ndarray) -> np.ndarray:
     if not layer.pooled:
         return x
     lowest = -np.inf if x.dtype.kind == "f" else 0
-    return _patches(x, layer.pool, layer.output.size, lowest).max(axis=(3, 4))
+    return patches(x, layer.pool, layer.output.size, lowest).max(axis=(3, 4))
 
 
 def largest_sums(weights: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import BadInput
@@ -9,6 +10,7 @@ from cnnc.hw.errors import BadInput
 from .graph import FixedLayer, Graph, Map
 from .jobs import DoesNotFit
 from .placement import ceil_div
+from .skipping import SkipPlan, plan_skipping
 from .stage import Stage, plan_stage
 
 
@@ -39,6 +41,7 @@ class Page:
 @dataclass(frozen=True)
 class Schedule:
     config: EngineConfig
+    input: Map
     pages: tuple[Page, ...]
 
     @property
@@ -48,6 +51,11 @@ class Schedule:
     @property
     def cycles(self) -> int:
         return sum(page.stage.routine().cycles for page in self.pages)
+
+    @cached_property
+    def skipping(self) -> SkipPlan | None:
+        """The plan for video. A paged model leaves no room to keep anything between frames."""
+        return None if self.paged else plan_skipping(self.pages[0].stage)
 
 
 def schedule(config: EngineConfig, graph: Graph[FixedLayer]) -> Schedule:
@@ -71,7 +79,7 @@ def schedule(config: EngineConfig, graph: Graph[FixedLayer]) -> Schedule:
             end = (fits + too_many) // 2
         pages += [Page(best, {})] if best else _split(config, graph.layers[first])
         first = max(fits, first + 1)
-    return Schedule(config, tuple(pages))
+    return Schedule(config, graph.input, tuple(pages))
 
 
 def _split(config: EngineConfig, layer: FixedLayer) -> list[Page]:
@@ -98,7 +106,11 @@ def _parts(config: EngineConfig, layer: FixedLayer, rows: int, channels: int) ->
     whole = layer.output
     for channel in range(0, whole.channels, channels):
         for row in range(0, whole.height, rows):
-            size = min(rows, whole.height - row), whole.width, min(channels, whole.channels - channel)
+            size = (
+                min(rows, whole.height - row),
+                whole.width,
+                min(channels, whole.channels - channel),
+            )
             part, regions = _part(layer, Map(whole.name, *size), Region(whole, row, channel))
             graph = Graph(part.sources[0], (part,), (part.output,))
             yield Page(plan_stage(config, graph), regions)

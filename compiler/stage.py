@@ -95,7 +95,7 @@ def plan_stage(config: EngineConfig, graph: Graph[FixedLayer]) -> Stage:
     read = (map for layer in graph.layers for map in layer.sources)
     inputs = list(dict.fromkeys(map for map in read if map not in made))
     placements = allocate(graph, shapes(graph, inputs, config.lanes))
-    if (maps_end := end_address(placements)) > config.memory_bytes - config.segment_bytes:
+    if (maps_end := end_address(placements.values())) > config.memory_bytes - config.segment_bytes:
         raise DoesNotFit(f"its maps need {maps_end:,} bytes")
     jobs, tables = tile(config, graph, placements)
     image = link(config, [job for layer in jobs for job in layer], tables, maps_end=maps_end)

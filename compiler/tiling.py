@@ -118,6 +118,12 @@ class Tiler:
         # A stride that is never taken may be too large for its field.
         row_stride = self.strides[0] * (rows > 1)
         channels = np.array([self._channels(group.index) for group in run])
+        constants = {name: getattr(layer, name)[channels] for name in ("bias", "mantissa", "shift")}
+        if layer.wide:  # spare lanes give zeros, which cost almost nothing on the link
+            byte = np.add.outer(
+                [group.index * lanes for group in run], np.arange(lanes) % target.depth
+            )
+            constants["mantissa"] *= byte < 2 * layer.output.channels
         return Job(
             config=self.config,
             rows=rows,
@@ -125,10 +131,9 @@ class Tiler:
             taps=self._taps(len(first.planes)),
             sums=self._sums(),
             weights=np.array([self._weights(group) for group in run]),
-            channels={name: getattr(layer, name)[channels] for name in ("bias", "mantissa", "shift")},
+            channels=constants,
             fields={
                 "target": (target.address + first.index * target.plane_pitch) // lanes,
-                "target_column": 1,
                 "target_row": target.row_pitch // lanes,
                 "target_group": target.plane_pitch // lanes,
                 "source": source.address + first.planes.start * source.plane_pitch,

@@ -13,7 +13,7 @@ MIN_GROUP_CYCLES = 32
 
 BANK_DEPTH = 2048
 TABLE_COUNT = 8
-MASK_WORDS = 1024
+MASK_WORDS = 2048
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,8 @@ from .config import EngineConfig
 from .engine.engine import Engine
 from .identity import engine_id
 from .link.commands import Commands
-from .link.framing import PacketReceiver, PacketSender
+from .link.receiver import PacketReceiver
+from .link.sender import CrcAppender, Framer
 from .link.uart import UartReceiver, UartTransmitter
 
 
@@ -28,12 +29,14 @@ class Core(wiring.Component):
         m.submodules.receiver = receiver = PacketReceiver()
         m.submodules.commands = commands = Commands(bytes.fromhex(engine_id(self.config)))
         m.submodules.engine = engine = Engine(self.config)
-        m.submodules.sender = sender = PacketSender()
+        m.submodules.checksum = checksum = CrcAppender()
+        m.submodules.framer = framer = Framer()
         wiring.connect(m, wiring.flipped(self.i), receiver.i)
         wiring.connect(m, receiver.o, commands.i)
         wiring.connect(m, commands.host, engine.host)
-        wiring.connect(m, commands.o, sender.i)
-        wiring.connect(m, sender.o, wiring.flipped(self.o))
+        wiring.connect(m, commands.o, checksum.i)
+        wiring.connect(m, checksum.o, framer.i)
+        wiring.connect(m, framer.o, wiring.flipped(self.o))
         return m
 
 

@@ -7,7 +7,15 @@ from pathlib import Path
 from .config import EngineConfig
 from .protocol import ID_BYTES
 
-_DESIGN = ("config.py", "core.py", "isa.py", "protocol.py", "cells/*.py", "engine/*.py", "link/*.py")
+_DESIGN = (
+    "config.py",
+    "core.py",
+    "isa.py",
+    "protocol.py",
+    "cells/*.py",
+    "engine/*.py",
+    "link/*.py",
+)
 
 
 def source_digest(folder: Path, *patterns: str, salt: object) -> str:

@@ -20,7 +20,6 @@ INSTRUCTION = StructLayout(
         "last_row": ROW_INDEX,
         "last_group": 10,
         "target": WORD_ADDRESS,
-        "target_column": 4,
         "target_row": 14,
         "target_group": WORD_ADDRESS,
         # Where each position's window starts, in bytes.
@@ -40,7 +39,7 @@ INSTRUCTION = StructLayout(
         "table": 3,
         # With `masked`, only positions whose mask bit is set are computed.
         "masked": 1,
-        "mask": 10,
+        "mask": 11,
         "mask_row": 8,
         "marks": 1,  # each result word also becomes a mask word, at the same address
     }

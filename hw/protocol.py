@@ -5,6 +5,8 @@ from amaranth.lib.data import StructLayout
 
 # Framing is SLIP (RFC 1055).
 END, ESCAPE, ESCAPED_END, ESCAPED_ESCAPE = 0xC0, 0xDB, 0xDC, 0xDD
+LONGEST_RUN = 127
+"""In a reply, ESCAPE and a count from 2 to this stand for so many zeros."""
 
 CRC_BYTES = 4
 ID_BYTES = 8

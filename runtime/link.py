@@ -1,5 +1,6 @@
 """Numbers requests, keeps the board's buffer from overflowing, and checks every reply."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
@@ -30,15 +31,39 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
 
-class Link:
-    def __init__(self, transport: Transport) -> None:
-        self.transport = transport
+class Link(ABC):
+    """Carries numbered requests, and counts the bytes."""
+
+    name: str
+
+    def __init__(self) -> None:
         self.bytes_sent = self.bytes_received = 0
         self._sequence = 0
+
+    @abstractmethod
+    def hello(self, busy_cycles: int) -> str:
+        """Gets in step with the board, whatever it was doing, and gives its engine id."""
+
+    @abstractmethod
+    def exchange(self, requests: Sequence[Request]) -> list[bytes]:
+        """The body of each request's reply."""
+
+    def _encode(self, request: Request) -> tuple[int, bytes]:
+        self._sequence = (self._sequence + 1) % 256
+        framed = request.encode(self._sequence)
+        self.bytes_sent += len(framed)
+        return self._sequence, framed
+
+
+class StreamLink(Link):
+    """A link over a stream of bytes."""
+
+    def __init__(self, transport: Transport) -> None:
+        super().__init__()
+        self.transport, self.name = transport, transport.name
         self._received = b""
 
     def hello(self, busy_cycles: int) -> str:
-        """Gets in step with the board, whatever it was doing, and gives its engine id."""
         sequence, framed = self._encode(Request(Op.HELLO))
         header = reply_header(sequence)
         # The extra END finishes any packet that was cut short.
@@ -48,10 +73,10 @@ class Link:
             reply = unframe(self._next_frame(busy_cycles))
             if reply and reply.startswith(header) and len(reply) == len(header) + ID_BYTES:
                 return reply[len(header) :].hex()
-        raise LinkError(f"{self.transport.name} sends data, but not cnnc's replies")
+        raise LinkError(f"{self.name} sends data, but not cnnc's replies")
 
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:
-        """The body of each request's reply. Requests go out ahead of the replies where safe.
+        """Requests go out ahead of the replies where safe.
 
         The board takes writes as fast as they come, so the buffer fills only behind a request
         that runs or reads.
@@ -71,25 +96,19 @@ class Link:
             self.transport.write(framed)
         return replies + [self._reply(request, sequence) for request, sequence, _ in waiting]
 
-    def _encode(self, request: Request) -> tuple[int, bytes]:
-        self._sequence = (self._sequence + 1) % 256
-        framed = request.encode(self._sequence)
-        self.bytes_sent += len(framed)
-        return self._sequence, framed
-
     def _reply(self, request: Request, sequence: int) -> bytes:
         reply, header = unframe(self._next_frame(request.cycles)), reply_header(sequence)
         if reply is None:
-            raise LinkError(f"a reply from {self.transport.name} was damaged")
+            raise LinkError(f"a reply from {self.name} was damaged")
         if not reply.startswith(header) or len(reply) != len(header) + request.reply_bytes:
-            raise LinkError(f"a request to {self.transport.name} was lost or damaged")
+            raise LinkError(f"a request to {self.name} was lost or damaged")
         return reply[len(header) :]
 
     def _next_frame(self, busy_cycles: int) -> bytes:
         while END not in self._received and len(self._received) < _STALE_BYTES:
             data = self.transport.read(busy_cycles)
             if not data:
-                raise LinkError(f"{self.transport.name} does not answer")
+                raise LinkError(f"{self.name} does not answer")
             self._received += data
         framed, _, self._received = self._received.partition(END)
         self.bytes_received += len(framed) + len(END)

@@ -27,7 +27,11 @@ def simulator(config: EngineConfig, *, waves: bool = False) -> Path:
         verilator.build(folder, list(harness.signature.members), waves=waves)
 
     glue = source_digest(
-        Path(__file__).parent, "harness.py", "verilator.py", "wire.py", salt=(version("cocotb"), waves)
+        Path(__file__).parent,
+        "harness.py",
+        "verilator.py",
+        "wire.py",
+        salt=(version("cocotb"), waves),
     )
     return cached(f"simulators/{engine_id(config)}-{glue}", make)
 

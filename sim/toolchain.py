@@ -19,7 +19,9 @@ def toolchain_env() -> dict[str, str]:
     prefix = cached(f"verilator-{VERILATOR}", _install)
     env = os.environ | {"PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"}
     # These would point the tools at another Verilator, or at the make that started us.
-    return {name: value for name, value in env.items() if name not in ("VERILATOR_ROOT", "MAKEFLAGS")}
+    return {
+        name: value for name, value in env.items() if name not in ("VERILATOR_ROOT", "MAKEFLAGS")
+    }
 
 
 def _install(prefix: Path) -> None:

@@ -9,10 +9,13 @@ Value = Any
 
 BROADCAST_LATENCY = 2
 
+KEEP = "cnnc_keep"
+"""Amaranth puts attributes on wires. The build moves this one to the flip-flop, as ``keep``."""
+
 
 def register(m: Module, value: Value, *, keep: bool = False) -> Value:
     """``value`` one cycle later. With ``keep``, synthesis does not merge it with its twins."""
-    attrs = {"keep": 1} if keep else {}
+    attrs = {KEEP: 1} if keep else {}
     held = Signal(value.shape(), reset_less=True, attrs=attrs, src_loc_at=1)
     m.d.sync += held.eq(value)
     return held

@@ -151,6 +151,4 @@ class BlockRam(wiring.Component):
                 }
             if cell_width == 18:  # the two lowest address pins are byte enables
                 ports |= {"i_ADB0": 1, "i_ADB1": 1}
-            m.submodules += Instance(
-                "DP16KD", p_GSR="DISABLED", i_WEA=0, i_WEB=self.write, **ports
-            )
+            m.submodules += Instance("DP16KD", p_GSR="DISABLED", i_WEA=0, i_WEB=self.write, **ports)

@@ -88,7 +88,9 @@ class MacArray(wiring.Component):
         for column in range(lanes):
             x = delay(m, self.x[column], column)
             m.d.comb += [spare.x[column].eq(x), spare.weights[column].eq(zero)]
-            for chain, copy in zip(chains, broadcast(m, x, lanes, share=_LANES_A_COPY), strict=True):
+            for chain, copy in zip(
+                chains, broadcast(m, x, lanes, share=_LANES_A_COPY), strict=True
+            ):
                 m.d.comb += chain.x[column].eq(copy)
 
         excess = broadcast(m, spare.sum, lanes, share=2)

@@ -92,5 +92,8 @@ class Datapath(wiring.Component):
         pointers = Signal(POINTERS)
         # One less than the distance, as `read` is computed from the last cycle's `write`.
         trail = register(m, self.instruction.extra_slots + BATCH_SIZES.start - 3)
-        m.d.sync += [pointers.write.eq(pointers.write + 1), pointers.read.eq(pointers.write - trail)]
+        m.d.sync += [
+            pointers.write.eq(pointers.write + 1),
+            pointers.read.eq(pointers.write - trail),
+        ]
         return pointers

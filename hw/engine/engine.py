@@ -36,6 +36,9 @@ HOST = wiring.Signature(
 )
 """``run`` executes ``count`` instructions from ``entry``. No access may come before ``done``."""
 
+_TRAVEL = 2
+"""Cycles between the link and the memory, so that the placer need not pull the link apart."""
+
 
 class Engine(wiring.Component):
     """Walker, sequencer, window, datapath and memory, with the cycle counter."""
@@ -57,7 +60,7 @@ class Engine(wiring.Component):
         m.submodules.datapath = datapath = Datapath(config, lag=window.latency)
 
         instruction = self._run_program(m, reader, sequencer)
-        access, beat = register(m, self.host.access), sequencer.beat
+        access, beat = delay(m, self.host.access, _TRAVEL), sequencer.beat
         wiring.connect(m, walker.batches, sequencer.batches)
         m.d.comb += [
             walker.start.eq(reader.loaded),
@@ -96,7 +99,9 @@ class Engine(wiring.Component):
             mark.bits.eq(delay(m, Cat(result.any() for result in datapath.results), 3)),
         ]
         if datapath.latency + memory.write_latency > config.drain_cycles:
-            raise ValueError(f"{config} must allow {datapath.latency + memory.write_latency} cycles")
+            raise ValueError(
+                f"{config} must allow {datapath.latency + memory.write_latency} cycles"
+            )
         return m
 
     def _run_program(self, m: Module, reader: ProgramReader, sequencer: Sequencer) -> Value:
@@ -157,8 +162,8 @@ class Engine(wiring.Component):
             ]
             latency += 2
         m.d.comb += [
-            self.host.read_data.eq(choices[0]),
-            self.host.read_valid.eq(delay(m, access.read, latency)),
+            self.host.read_data.eq(delay(m, choices[0], _TRAVEL)),
+            self.host.read_valid.eq(delay(m, access.read, latency + _TRAVEL)),
         ]
 
     def _write(
@@ -173,6 +178,7 @@ class Engine(wiring.Component):
         """Results and the host's bytes share the write port."""
         lanes = self.config.lanes
         low = exact_log2(lanes)
+        access = register(m, access)
         copies = broadcast(m, Cat(access.data, access.memory), lanes, share=2)
         late = delay(m, access, BROADCAST_LATENCY)
         columns = Cat(writes | (late.memory & (late.address[:low] == i)) for i in range(lanes))

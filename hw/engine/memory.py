@@ -60,7 +60,8 @@ class BankedMemory(wiring.Component):
         for region, written in enumerate(broadcast(m, writing, regions)):
             word, weight_row, fetch = write_words[region], weight_rows[region], fetches[region]
             second_rows = [
-                register(m, Mux(written[s], word[1:], weight_row)[:_ROW_BITS]) for s in segments
+                [register(m, row[:_ROW_BITS], keep=True) for _ in range(2)]
+                for row in (Mux(written[s], word[1:], weight_row) for s in segments)
             ]
             weight_segment = delay(m, weight_row[_ROW_BITS:], BlockRam.latency)
             for column in range(region * _COLUMNS_A_COPY, (region + 1) * _COLUMNS_A_COPY):
@@ -75,7 +76,7 @@ class BankedMemory(wiring.Component):
                         m.submodules[f"column{column}_{odd}_segment{s}"] = ram
                         m.d.comb += [
                             ram.a_address.eq(row),
-                            ram.b_address.eq(second_rows[s]),
+                            ram.b_address.eq(second_rows[s][odd]),
                             ram.write.eq(register(m, enabled & written[s] & (word[0] == odd))),
                             ram.write_data.eq(data),
                         ]

@@ -55,7 +55,10 @@ class ProgramReader(wiring.Component):
         latency = BlockRam.latency + 2
 
         # A bit for each word still to read.
-        instruction_left, step_left = Signal(program_words(INSTRUCTION)), Signal(program_words(STEP))
+        instruction_left, step_left = (
+            Signal(program_words(INSTRUCTION)),
+            Signal(program_words(STEP)),
+        )
         m.d.sync += [instruction_left.eq(instruction_left >> 1), step_left.eq(step_left >> 1)]
         instruction_ends = instruction_left[0] & ~instruction_left[1]
         with m.If(instruction_left[0] | step_left[0]):

@@ -65,7 +65,9 @@ class Spans(wiring.Component):
         with m.If(started | valid):
             m.d.sync += column.eq(Mux(started | ends.row, 0, column + 1))
         with m.If(started | (valid & ends.row)):
-            m.d.sync += row.eq(Mux(started | ends.group, instruction.mask, row + instruction.mask_row))
+            m.d.sync += row.eq(
+                Mux(started | ends.group, instruction.mask, row + instruction.mask_row)
+            )
         m.d.comb += [
             masks.a_address.eq(register(m, row + column)),
             masks.b_address.eq(self.mark.address),

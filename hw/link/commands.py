@@ -10,7 +10,9 @@ from ..cells.queue import Queue
 from ..engine.engine import HOST
 from ..isa import BYTE_ADDRESS
 from ..protocol import BLOCK, COUNTER_BYTES, ID_BYTES, REPLY, REQUEST, Op, Status
-from .framing import PACKET_BEAT
+from .receiver import PACKET_BEAT
+
+_READ_SPACING = 4
 
 
 class Commands(wiring.Component):
@@ -43,9 +45,9 @@ class Commands(wiring.Component):
         message_left = Signal(len(message) // 8)
         corner, row, address = (Signal(BYTE_ADDRESS, reset_less=True) for _ in range(3))
         rows_left, bytes_left = (Signal(signed(17), reset_less=True) for _ in range(2))
-        refused, reads_pending = Signal(), Signal()
+        refused = Signal()
 
-        done = register(m, host.done)
+        done, room = register(m, host.done), register(m, replies.room)
         reply, access = replies.i, host.access
         m.d.sync += [
             reply.valid.eq(host.read_valid),
@@ -56,14 +58,18 @@ class Commands(wiring.Component):
             host.run.eq(0),
         ]
         m.d.comb += [host.entry.eq(request.address), host.count.eq(request.count)]
-        # One read is in flight at a time, which is still far faster than the UART.
-        with m.If(host.read_valid):
-            m.d.sync += reads_pending.eq(0)
+        # Reads are spaced so that the queue has room for all that are in flight.
+        pace, in_flight = Signal(_READ_SPACING, init=1), Signal(4)
+        m.d.sync += [
+            pace.eq(pace.rotate_left(1)),
+            in_flight.eq(in_flight + access.read - host.read_valid),
+        ]
+        may_read, landed = register(m, replies.room & pace[0]), register(m, in_flight == 0)
 
         def send_message(then: str) -> None:
             with m.If(~message_left[0]):
                 m.next = then
-            with m.Elif(replies.room):
+            with m.Elif(room):
                 m.d.sync += [
                     reply.valid.eq(1),
                     reply.payload.eq(message[:8]),
@@ -158,12 +164,12 @@ class Commands(wiring.Component):
                         access.tables.eq(op[Op.WRITE_TABLES]),
                     ]
             with m.State("read"):
-                with m.If(replies.room & ~reads_pending):
+                with m.If(may_read):
                     m.d.sync += [address.eq(address + 1), bytes_left.eq(bytes_left - 1)]
                     with m.If(bytes_left[-1]):
                         m.next = "row"
                     with m.Else():
-                        m.d.sync += [access.read.eq(1), reads_pending.eq(1)]
+                        m.d.sync += access.read.eq(1)
 
             with m.State("discard"):
                 m.d.comb += self.i.ready.eq(1)
@@ -171,7 +177,7 @@ class Commands(wiring.Component):
                     m.next = "end"
             with m.State("end"):
                 m.d.sync += left.eq(-1)
-                with m.If(replies.room):
+                with m.If(room & landed):
                     m.d.sync += [reply.valid.eq(1), reply.payload.end.eq(1)]
                     m.next = "header"
         return m

@@ -1,4 +1,4 @@
-"""Packets on a byte stream: SLIP framing and a CRC-32."""
+"""Takes packets off a byte stream: SLIP framing and a CRC-32."""
 
 from amaranth.build import Platform
 from amaranth.hdl import Cat, Module, Mux, ResetInserter, Signal
@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from ..cells.pipeline import Value, delay, register, shift_in
 from ..cells.primitives import BlockRam
 from ..cells.queue import Queue
-from ..protocol import BUFFER_BYTES, CRC_BYTES, END, ESCAPE, ESCAPED_END, ESCAPED_ESCAPE
+from ..protocol import BUFFER_BYTES, CRC_BYTES, END, ESCAPE, ESCAPED_END
 
 PACKET_BEAT = StructLayout({"data": 8, "end": 1})
 """A byte, or with ``end`` the mark that follows a packet's last byte."""
@@ -104,63 +104,3 @@ class PacketReceiver(wiring.Component):
             register(m, is_end),
             register(m, crc.match_detected) & register(m, count[CRC_BYTES]),
         )
-
-
-class PacketSender(wiring.Component):
-    """Adds the CRC and the framing. A byte every three cycles."""
-
-    i: In(stream.Signature(PACKET_BEAT))
-    o: Out(stream.Signature(8))
-
-    def elaborate(self, platform: Platform | None) -> Module:
-        m = Module()
-        restart = Signal()
-        m.submodules.crc = crc = ResetInserter(restart)(CRC32_ETHERNET(data_width=8).create())
-        byte, is_end = Signal(8), Signal()
-        trailer, trailer_left = Signal(8 * CRC_BYTES), Signal(CRC_BYTES + 1)
-        m.d.comb += crc.data.eq(byte)
-        m.d.sync += [crc.valid.eq(0), restart.eq(0)]
-
-        def then(state: str) -> None:
-            with m.If(self.o.ready):
-                m.d.sync += self.o.valid.eq(0)
-                m.next = state
-
-        with m.FSM():
-            with m.State("take"):
-                m.d.comb += self.i.ready.eq(1)
-                m.d.sync += [byte.eq(self.i.payload.data), trailer.eq(crc.crc)]
-                with m.If(self.i.valid & self.i.payload.end):
-                    m.d.sync += [trailer_left.eq(-1), restart.eq(1)]
-                    m.next = "trailer"
-                with m.Elif(self.i.valid):
-                    m.d.sync += crc.valid.eq(1)
-                    m.next = "classify"
-            with m.State("trailer"):
-                m.d.sync += [
-                    Cat(byte, trailer).eq(trailer),
-                    trailer_left.eq(trailer_left >> 1),
-                ]
-                m.next = "classify"
-                with m.If(~trailer_left[1]):
-                    m.d.sync += [self.o.payload.eq(END), self.o.valid.eq(1)]
-                    m.next = "send"
-            with m.State("classify"):
-                special = (byte == END) | (byte == ESCAPE)
-                m.d.sync += [self.o.payload.eq(byte), is_end.eq(byte == END)]
-                with m.If(special):
-                    m.next = "escape"
-                with m.Else():
-                    m.d.sync += self.o.valid.eq(1)
-                    m.next = "send"
-            with m.State("escape"):
-                m.d.sync += [self.o.payload.eq(ESCAPE), self.o.valid.eq(1)]
-                with m.If(self.o.valid & self.o.ready):
-                    m.d.sync += self.o.payload.eq(Mux(is_end, ESCAPED_END, ESCAPED_ESCAPE))
-                    m.next = "send"
-            with m.State("send"):
-                with m.If(trailer_left[0]):
-                    then("trailer")
-                with m.Else():
-                    then("take")
-        return m

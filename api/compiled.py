@@ -1,0 +1,136 @@
+"""Compiling a model, and the folder that results."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cnnc.compiler import storage
+from cnnc.compiler.heads import read_detection
+from cnnc.compiler.model import FloatModel, Model
+from cnnc.compiler.onnx_file import read_model
+from cnnc.compiler.options import Options, parse_shape
+from cnnc.compiler.report import report, schedule_listing
+from cnnc.hw.boards import DEFAULT_BOARD
+from cnnc.hw.errors import BadInput
+from cnnc.runtime.detection import HeadDecoder
+from cnnc.runtime.files import replacing, write_folder
+from cnnc.runtime.samples import calibrate
+from cnnc.runtime.sources import Source, open_source
+
+if TYPE_CHECKING:
+    from cnnc.hw.flow import Bitstream
+
+BUNDLED = {"pedestrian": Path(__file__).parent / "models" / "pedestrian"}
+"""Each is a compiled-model folder, so it comes calibrated."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CompiledModel:
+    """A compiled-model folder. It stands for its path wherever one is taken."""
+
+    path: Path
+    model: Model
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        return report(self.model)
+
+    def save(self) -> None:
+        documents = {"report.json": self.report, "schedule.json": schedule_listing(self.model)}
+        files = {
+            name: json.dumps(value, indent=1).encode() + b"\n" for name, value in documents.items()
+        }
+        if not (self.path / storage.MODEL_FILE).exists():
+            for name in files:
+                if (self.path / name).exists():
+                    raise BadInput(
+                        f"{self.path / name} is not cnnc's; choose another folder with -o"
+                    )
+        write_folder(self.path, files | {storage.MODEL_FILE: storage.dump(self.model)})
+
+    def calibrated_by(self, source: Source) -> "CompiledModel":
+        """This model if it is calibrated. Otherwise ``source`` calibrates it, once and for all."""
+        if self.model.calibrated:
+            return self
+        model = self.model
+        imported = FloatModel(model.name, model.source(), model.options)
+        compiled = CompiledModel(self.path, calibrate(imported, source))
+        compiled.save()
+        log.warning("calibrated on %s; the ranges are saved in %s", source.name, self.path)
+        return compiled
+
+    def build(self) -> "Bitstream":
+        """Puts the board's bitstream in the folder. It is the same for every model."""
+        from cnnc.hw.flow import build
+
+        built = build(self.model.board, baud=self.model.options.baud)
+        target = self.path / f"{self.model.board.name}.bit"
+        with replacing(target) as draft:
+            draft.write_bytes(built.bitstream.read_bytes())
+        return replace(built, bitstream=target.resolve())
+
+
+def load(folder: str | Path | CompiledModel) -> CompiledModel:
+    path = Path(folder)
+    return CompiledModel(path, storage.load(path))
+
+
+def compile(
+    model: str | Path,
+    output: str | Path | None = None,
+    *,
+    board: str = DEFAULT_BOARD,
+    link: str | None = None,
+    baud: int | None = None,
+    calib: Any = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    bgr: bool = False,
+    input_shape: str | Sequence[int] | None = None,
+    decode: str | Path | None = None,
+) -> CompiledModel:
+    """Compiles an ONNX file into the folder ``output``, by default ``NAME.cnnc``.
+
+    The options are those of ``cnnc compile``. ``calib`` may also be an array or a list of frames.
+    """
+
+    def numbers(values: Any) -> tuple[Any, ...]:
+        return () if values is None else tuple(np.ravel(values).tolist())
+
+    path = Path(model)
+    bundled = storage.load(BUNDLED[model]) if isinstance(model, str) and model in BUNDLED else None
+    shape = parse_shape(input_shape) if isinstance(input_shape, str) else numbers(input_shape)
+    options = Options(
+        board=board,
+        link=link or "",
+        baud=baud or 0,
+        mean=numbers(mean),
+        std=numbers(std),
+        bgr=bgr,
+        input_shape=shape or None,
+        detection=read_detection(Path(decode)) if decode else None,
+    )
+    imported = FloatModel(path.name, bundled.source() if bundled else read_model(path), options)
+    if calib is not None:
+        result = calibrate(imported, open_source(calib, imported.interface.input))
+    elif bundled and not (options.mean or options.std):
+        result = imported.calibrated_like(bundled)
+    else:
+        result = imported.uncalibrated()
+    compiled = CompiledModel(Path(output or f"{path.stem}.cnnc"), result)
+    if detection := result.options.detection:
+        # A head that does not match the outputs is refused now, and not on the first frame.
+        HeadDecoder(detection, imported.graph.input)(imported.sample_outputs)
+    compiled.save()
+    return compiled

@@ -1,0 +1,187 @@
+"""Running a compiled model on a device."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from cnnc.compiled import CompiledModel, load
+from cnnc.hw.errors import BadInput
+from cnnc.runtime.changes import HeldFrame
+from cnnc.runtime.detection import Decode
+from cnnc.runtime.driver import Driver, Totals
+from cnnc.runtime.link import StreamLink, Transport
+from cnnc.runtime.overlap import one_ahead
+from cnnc.runtime.pyramid import Pyramid
+from cnnc.runtime.reference_device import ReferenceDriver
+from cnnc.runtime.samples import Sample, samples
+from cnnc.runtime.serial_port import BITS_A_BYTE, SerialPort
+from cnnc.runtime.sources import Frames, Source, Tensors, open_source
+from cnnc.runtime.tensors import HostSide, input_tensor, join_samples
+
+
+@dataclass(frozen=True)
+class Result:
+    """One frame's outcome."""
+
+    outputs: dict[str, np.ndarray]
+    """As onnxruntime would give them for a batch of one."""
+    cycles: int
+    sample: Sample
+    """What the source gave: its ``picture`` or its ``tensor``."""
+    held: np.ndarray
+    """The bytes that the device worked on: height, width, channels."""
+    tiles: np.ndarray | None
+    """Which squares of ``held`` changed, or None if the whole frame was computed."""
+    boxes: np.ndarray | None = None
+    """For a detector: rows of left, top, width, height and score, in the source's pixels."""
+
+    @property
+    def person(self) -> bool:
+        return self.boxes is not None and len(self.boxes) > 0
+
+
+class Session:
+    """A compiled model on ``device``: ``"ref"``, ``"sim"`` or the path of a serial port."""
+
+    def __init__(self, folder: str | Path | CompiledModel, device: str = "ref") -> None:
+        self.compiled, self.device = load(folder), device
+        self._resources = ExitStack()
+        self._transport = self._open_transport()
+        self._started: tuple[Driver, HostSide] | None = None
+        self._frames = self._values = self._saturated = 0
+        self.threshold: int | None = None
+        """The largest threshold that the last stream used, if it was skipping."""
+
+    def _open_transport(self) -> Transport | None:
+        model = self.compiled.model
+        transport: Transport
+        if self.device == "ref":
+            return None
+        if self.device == "sim":
+            from cnnc.sim.board import SimulatedBoard, simulator
+
+            transport = SimulatedBoard(simulator(model.board.engine))
+        elif "://" in self.device:
+            raise BadInput(f"cannot use {self.device}: cnnc's only link is a serial port")
+        else:
+            baud, clock_mhz = model.options.baud, model.board.clock_mhz
+            transport = SerialPort(self.device, baud=baud, clock_mhz=clock_mhz)
+        return self._resources.enter_context(closing(transport))
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def run(
+        self, output_names: Sequence[str] | None, feeds: Mapping[str, np.ndarray]
+    ) -> list[np.ndarray]:
+        """Like onnxruntime's, for any number of samples along the first axis."""
+        interface = self.compiled.model.interface
+        if list(feeds) != [interface.input.name]:
+            raise BadInput(f"the model's input is {interface.input.name!r}, not {list(feeds)}")
+        names = output_names or interface.outputs
+        if unknown := [name for name in names if name not in interface.outputs]:
+            raise BadInput(f"the model's outputs are {list(interface.outputs)}, not {unknown}")
+        source = Tensors("the array", np.asarray(feeds[interface.input.name]), interface.input)
+        results = [result.outputs for result in self.stream(source)]
+        return [join_samples([outputs[name] for outputs in results]) for name in names]
+
+    def require_detector(self, purpose: str) -> None:
+        if self.compiled.model.options.detection is None:
+            raise BadInput(
+                f"{purpose} cannot be used, as the model's head is not described; compile with --decode"
+            )
+
+    def stream(
+        self,
+        frames: Any,
+        *,
+        limit: int | None = None,
+        skip: bool = True,
+        threshold: int | None = None,
+        scales: Sequence[float] = (1,),
+        score: float | None = None,
+        decode: Decode | None = None,
+    ) -> Generator[Result, None, None]:
+        """A result for each frame of a source, or of an iterable of RGB or grey uint8 images.
+
+        In video, what is within ``threshold`` of the held frame is skipped. By default the
+        threshold follows the footage. ``decode`` stands in for the description of a head.
+        """
+        if threshold is not None and not 0 <= threshold <= 255:
+            raise BadInput(f"the threshold must be 0 to 255, not {threshold}")
+        if decode is None and (score is not None or list(scales) != [1]):
+            self.require_detector("scales and a score")
+        port = self.compiled.model.interface.input
+        source = frames if isinstance(frames, Source) else open_source(frames, port)
+        driver, host = self._started = self._started or self._start(source)
+        model = self.compiled.model
+        pyramid = (
+            Pyramid(model, scales, score, decode) if decode or model.options.detection else None
+        )
+        held = HeldFrame(threshold) if skip and source.video else None
+        feed: Iterator[Sample] = islice(samples(source, model), limit)
+
+        def compute(sample: Sample) -> Result:
+            before = driver.totals.cycles
+            frame = held.update(sample.map) if held else sample.map
+            self.threshold = held.largest_threshold if held else None
+            outputs, tiles = run(frame, sample.tensor)
+            boxes = pyramid and pyramid.boxes(sample.picture, outputs, lambda map: run(map)[0])
+            self._frames += 1
+            self._saturated += sample.saturated
+            return Result(outputs, driver.totals.cycles - before, sample, frame, tiles, boxes)
+
+        def run(frame: np.ndarray, tensor: np.ndarray | None = None) -> tuple[Any, Any]:
+            answer = driver.run(frame, skip=held is not None)
+            maps = {map: answer.maps[map] for map in model.quantised.graph.outputs}
+            self._values += frame.size + sum(values.size for values in maps.values())
+            self._saturated += host.saturated(maps)
+            return host.outputs(maps, frame, tensor), answer.tiles
+
+        # A caller's own iterable is read in step, as it may reuse its buffer or wait for results.
+        if source.pictures and not isinstance(source, Frames):
+            results = map(compute, one_ahead(feed))
+            return one_ahead(results) if self._transport else (result for result in results)
+        return (compute(sample) for sample in feed)
+
+    def as_input(self, held: np.ndarray) -> np.ndarray:
+        """A held frame as the model's input tensor. Running that gives the very same outputs."""
+        return input_tensor(self.compiled.model, held)
+
+    def _start(self, source: Source) -> tuple[Driver, HostSide]:
+        if not self.compiled.model.calibrated:
+            # Another command may have calibrated the folder since it was opened.
+            self.compiled = load(self.compiled).calibrated_by(source)
+        model = self.compiled.model
+        if self._transport is None:
+            return ReferenceDriver(model.quantised.graph, model.schedule), HostSide(model)
+        return Driver(model.schedule, StreamLink(self._transport)), HostSide(model)
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        """Totals over all frames so far."""
+        model = self.compiled.model
+        totals = self._started[0].totals if self._started else Totals()
+        link_seconds = (
+            (totals.bytes_sent + totals.bytes_received) * BITS_A_BYTE / model.options.baud
+        )
+        seconds = totals.cycles / (model.board.clock_mhz * 1e6) + link_seconds
+        return {
+            "device": self.device,
+            "frames": self._frames,
+            **asdict(totals),
+            "saturated": self._saturated / max(self._values, 1),
+            "threshold": self.threshold,
+            "board_fps": self._frames / seconds if seconds else 0.0,
+        }

@@ -1,0 +1,93 @@
+"""The commands and their options."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import NoReturn
+
+from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
+from cnnc.hw.errors import BadInput
+
+_SOURCE = "a camera index, stream URL, video, image, folder of images, .npy, or file.npz:key"
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}; see {self.prog} --help")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _add_stream_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--source", required=True, help=_SOURCE)
+    add("--frames", type=_positive, metavar="N", help="stop after N frames")
+    add("--threshold", type=int, metavar="T", help="skip changes of up to T (default: adaptive)")
+    add("--no-skip", action="store_true", help="send and compute every video frame whole")
+    add("--scales", type=float, nargs="+", default=[1.0], metavar="S", help="an image pyramid")
+
+
+def parse(words: list[str]) -> Namespace:
+    parser = _Parser(
+        prog="cnnc",
+        description="Put a trained CNN on a low-cost FPGA board.",
+        epilog="`cnnc model.onnx` is short for `cnnc compile model.onnx`.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, *, folder: bool = True) -> ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        sub.add_argument("--json", action="store_true", help="print one JSON object on stdout")
+        if folder:
+            sub.add_argument("folder", metavar="DIR", help="a compiled model")
+        return sub
+
+    add = command("compile", "lower a model to weights and a schedule", folder=False).add_argument
+    add("model", help="an ONNX file, or `pedestrian` for the bundled detector")
+    add("-o", "--output", metavar="DIR", help="the folder to write (default: NAME.cnnc)")
+    add("--board", default=DEFAULT_BOARD, metavar="NAME", help=f"one of {', '.join(BOARDS)}")
+    add("--link", choices=("uart", "eth"), help="default: the board's fastest")
+    add("--baud", type=_positive, metavar="N", help="the UART's rate")
+    add("--calib", metavar="SOURCE", help=f"typical inputs: {_SOURCE}")
+    add("--mean", type=float, nargs="+", metavar="M", help="input = (pixel - mean) / std")
+    add("--std", type=float, nargs="+", metavar="S", help="for pixels of 0 to 255")
+    add("--bgr", action="store_true", help="the model takes blue first")
+    add("--input-shape", metavar="SHAPE", help="such as 1x3x240x320")
+    add("--decode", metavar="FILE", help="a description of the detector's head")
+
+    add = command("sim", "check the RTL against the NumPy reference").add_argument
+    add("--source", help=f"{_SOURCE} (default: random data)")
+    add("--frames", type=_positive, metavar="N", help="how many frames (default: 3)")
+    add("--waves", action="store_true", help="write DIR/waves.vcd")
+
+    command("build", "make the board's bitstream, with timing met")
+
+    run = command("run", "run a source through the model")
+    _add_stream_options(run)
+    add = run.add_argument
+    add("--device", default="ref", help="ref (the default), sim, or a serial port")
+    add("--score", type=float, metavar="S", help="the least score of a box")
+    add("--output", metavar="y.npz", help="save the model's outputs")
+    add("--held", metavar="held.npy", help="save the frames that the board held")
+    add("--boxes", metavar="boxes.json", help="save the boxes as COCO results")
+    add("--video", metavar="out.mp4", help="save the annotated frames")
+    add("--show", action="store_true", help="show the annotated frames")
+
+    evaluate = command("eval", "score the float and the fixed-point model side by side")
+    _add_stream_options(evaluate)
+    evaluate.add_argument("--labels", metavar="FILE", help="COCO JSON, MOT text or a label array")
+
+    command("boards", "list the boards", folder=False)
+    command("ops", "list the operators that run on the device", folder=False)
+
+    first = next((word for word in words if word != "--json"), "--help")
+    if first in commands.choices:
+        words = [first, *words[: words.index(first)], *words[words.index(first) + 1 :]]
+    elif first in ("-h", "--help"):
+        words = [first]
+    else:
+        words = ["compile", *words]
+    return parser.parse_args(words)

@@ -1,0 +1,112 @@
+"""Reports and progress for people. Names from a model are printed as text, never as markup."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_LOG_INTERVAL_S = 10
+
+
+def _text(value: object) -> Text:
+    return Text("".join(c if c.isprintable() else "?" for c in str(value)))
+
+
+@contextmanager
+def progress() -> Iterator[None]:
+    """Shows cnnc's log on stderr: as a status line on a terminal, else a line now and then."""
+    console, started = Console(stderr=True, soft_wrap=True), time.monotonic()
+    status = console.status("")
+
+    class Handler(logging.Handler):
+        due = _LOG_INTERVAL_S / 5
+
+        def emit(self, record: logging.LogRecord) -> None:
+            elapsed = time.monotonic() - started
+            if record.levelno > logging.INFO:
+                console.print(_text(f"note: {record.getMessage()}"))
+            elif console.is_terminal:
+                status.update(_text(record.getMessage()))
+            elif elapsed > self.due:
+                self.due = elapsed + _LOG_INTERVAL_S
+                console.print(_text(f"[{elapsed:4.0f} s] {record.getMessage()}"))
+
+    logger, handler = logging.getLogger("cnnc"), Handler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with status:
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def show(command: str, report: dict[str, Any]) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 160
+    if command == "compile":
+        _show_compile(console, report)
+    elif command in ("boards", "ops"):
+        console.print(_table(report[command]))
+    else:
+        for key, value in report.items():
+            if key not in ("error", "person") and value is not None:
+                console.print(_text(f"{key:<16}{_format(value)}"), soft_wrap=True)
+
+
+def _format(value: Any) -> str:
+    if isinstance(value, list):
+        return "  ".join(map(_format, value))
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def _table(rows: list[dict[str, Any]], *, numbers_from: int = 99) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, heading in enumerate(rows[0]):
+        number = index >= numbers_from
+        table.add_column(heading, justify="right" if number else "left", no_wrap=number)
+    for row in rows:
+        table.add_row(*(_text(_format(value)) for value in row.values()))
+    return table
+
+
+def _show_compile(console: Console, report: dict[str, Any]) -> None:
+    rows = [
+        {
+            "layer": layer["name"] if len(layer["name"]) <= 24 else f"...{layer['name'][-21:]}",
+            "operators": " ".join(layer["operators"]),
+            "shape": "x".join(map(str, layer["shape"])),
+            "MACs": layer["macs"],
+            "cycles": layer["cycles"],
+            "array": f"{layer['array_use']:.0%}",
+            "SNR dB": "-" if layer["snr_db"] is None else f"{layer['snr_db']:.1f}",
+        }
+        for layer in report["layers"]
+    ]
+    console.print(_table(rows, numbers_from=2))
+    lines = [
+        f"{report['device_macs']:,} of {report['macs']:,} MACs run on {report['board']}, "
+        f"using {report['array_use']:.0%} of the array.",
+        f"Predicted: {report['cycles']:,} cycles, {report['latency_ms']:.3f} ms at "
+        f"{report['clock_mhz']} MHz, with the input on chip.",
+    ]
+    if report["paged"]:
+        lines.append("It does not fit on chip, so each frame also pages over the link.")
+    nodes = report["host_nodes"]
+    causes = [node for node in nodes if node["reason"]]
+    lines += [f"On the host: {node['op']} {node['name']!r}: {node['reason']}." for node in causes]
+    if len(nodes) > len(causes):
+        lines.append(f"On the host: {len(nodes) - len(causes)} more nodes that go with those.")
+    if not report["calibrated"]:
+        lines.append("Not calibrated yet: the first real source will do that, or pass --calib.")
+    for line in (*lines, f"Wrote {report['folder']}"):
+        console.print(_text(line), soft_wrap=True)

@@ -1,0 +1,112 @@
+"""A compiled model, and the stages that make one."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import onnx
+
+from cnnc.hw.boards import BOARDS, Board
+from cnnc.hw.errors import BadInput
+
+from .graph import Encoding, FloatLayer, Graph
+from .lowering import Interface, lower
+from .onnx_file import trace
+from .options import Options
+from .passes import simplify
+from .quantiser import Quantised, quantise
+from .ranges import input_encoding
+from .schedule import Schedule, schedule
+
+FEWEST_SAMPLES = 8
+_MOST_SAMPLES = 256
+_CALIBRATION_ELEMENTS = 1 << 24
+"""Large models get fewer samples, so that their largest map stays about this small."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Until it is ``calibrated``, its ranges come from noise: good for timing, not for answers."""
+
+    name: str
+    onnx_bytes: bytes
+    options: Options
+    interface: Interface
+    quantised: Quantised
+    calibrated: bool
+
+    @property
+    def board(self) -> Board:
+        return BOARDS[self.options.board]
+
+    def source(self) -> onnx.ModelProto:
+        return onnx.load_from_string(self.onnx_bytes)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """Derived, never stored, so that a folder outlives the engine that it was compiled for."""
+        return schedule(self.board.engine, self.quantised.graph)
+
+
+class FloatModel:
+    """An imported model that is yet to be quantised."""
+
+    def __init__(self, name: str, model: onnx.ModelProto, options: Options) -> None:
+        log.info("importing %s", name)
+        self.name, self.onnx_bytes = name, model.SerializeToString()
+        self.options = options.with_metadata({p.key: p.value for p in model.metadata_props})
+        traced = trace(model, self.options.input_shape)
+        graph, self.interface = lower(traced)
+        self.sample_outputs = {name: traced.values[name] for name in self.interface.outputs}
+        self.graph: Graph[FloatLayer] = simplify(graph)
+        self.pixel_encoding = self.options.pixel_encoding(graph.input.channels)
+
+    @property
+    def samples_wanted(self) -> int:
+        maps = [self.graph.input.elements]
+        maps += [np.prod(x.sum_size) * x.output.channels for x in self.graph.layers]
+        return int(np.clip(_CALIBRATION_ELEMENTS // max(maps), FEWEST_SAMPLES, _MOST_SAMPLES))
+
+    def calibrated(self, samples: Sequence[np.ndarray], source: str) -> Model:
+        """``samples`` are float input maps from ``source``."""
+        if len(samples) < FEWEST_SAMPLES:
+            raise BadInput(
+                f"{source} has {len(samples)} of the {FEWEST_SAMPLES} or more samples that "
+                "calibration needs; compile with --calib and a larger set of typical inputs"
+            )
+        stacked = np.array(samples, np.float32)
+        textured = np.ptp(stacked.reshape(len(stacked), -1), axis=1) > 0
+        if len({sample.tobytes() for sample in stacked[textured]}) < FEWEST_SAMPLES:
+            raise BadInput(
+                f"the samples of {source} are flat or all alike, so they cannot calibrate the "
+                "model; compile with --calib and a set of typical inputs"
+            )
+        log.info("calibrating on %d samples", len(stacked))
+        return self._quantise(stacked, self.pixel_encoding or input_encoding(stacked), True)
+
+    def uncalibrated(self) -> Model:
+        map = self.graph.input
+        encoding = self.pixel_encoding or Encoding(
+            np.full(map.channels, 1 / 128), np.full(map.channels, 128.0)
+        )
+        noise = np.random.default_rng(0).integers(256, size=(FEWEST_SAMPLES, *map.shape))
+        return self._quantise(encoding.decode(noise.astype(np.uint8)), encoding, False)
+
+    def calibrated_like(self, other: Model) -> Model:
+        """Takes over the weights and ranges of the same network at another input size."""
+        old, graph = other.quantised, self.graph
+        pairs = zip(old.graph.layers, graph.layers, strict=True)
+        layers = tuple(replace(fixed, **layer.geometry()) for fixed, layer in pairs)
+        ends = zip((graph.input, *graph.outputs), old.encodings.values(), strict=True)
+        quantised = Quantised(Graph(graph.input, layers, graph.outputs), dict(ends), old.snr_db)
+        return Model(self.name, self.onnx_bytes, self.options, self.interface, quantised, True)
+
+    def _quantise(self, samples: np.ndarray, encoding: Encoding, calibrated: bool) -> Model:
+        quantised = quantise(self.graph, samples, encoding)
+        return Model(
+            self.name, self.onnx_bytes, self.options, self.interface, quantised, calibrated
+        )

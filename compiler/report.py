@@ -1,0 +1,80 @@
+"""What a compile tells its user: the figures, and the schedule in readable form."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from cnnc.hw.identity import engine_id
+
+from .model import Model
+
+
+def report(model: Model) -> dict[str, Any]:
+    board, interface, schedule = model.board, model.interface, model.schedule
+    peak = board.engine.peak_macs
+    cycles: Counter[str] = Counter()
+    for page in schedule.pages:
+        for layer, jobs in zip(page.stage.graph.layers, page.stage.jobs, strict=True):
+            cycles[layer.output.name] += sum(job.cycles() for job in jobs)
+    layers = [
+        {
+            "name": layer.name,
+            "operators": list(layer.kinds),
+            "shape": [layer.output.channels, *layer.output.size],
+            "macs": layer.macs,
+            "cycles": cycles[layer.output.name],
+            "array_use": layer.macs / (cycles[layer.output.name] * peak),
+            "snr_db": snr if model.calibrated else None,
+        }
+        for layer, snr in zip(model.quantised.graph.layers, model.quantised.snr_db, strict=True)
+    ]
+    device_macs = sum(layer.macs for layer in model.quantised.graph.layers)
+    return {
+        "model": model.name,
+        "board": board.name,
+        "link": model.options.link,
+        "baud": model.options.baud,
+        "engine_id": engine_id(board.engine),
+        "input_shape": list(interface.input.view.index.shape),
+        "mean": list(model.options.mean),
+        "std": list(model.options.std),
+        "calibrated": model.calibrated,
+        "macs": interface.macs,
+        "device_macs": device_macs,
+        "peak_macs": peak,
+        "cycles": schedule.cycles,
+        "array_use": device_macs / (schedule.cycles * peak),
+        "clock_mhz": board.clock_mhz,
+        "latency_ms": schedule.cycles / board.clock_mhz / 1e3,
+        "paged": schedule.paged,
+        "host_ops": [node.op for node in interface.host_nodes],
+        "host_nodes": [asdict(node) for node in interface.host_nodes],
+        "layers": layers,
+    }
+
+
+def schedule_listing(model: Model) -> list[dict[str, Any]]:
+    """For each stage, its memory map and its instructions."""
+    return [
+        {
+            "maps": [
+                {"name": p.map.name, "shape": p.map.shape, "address": p.address, "bytes": p.size}
+                for p in sorted(stage.placements.values(), key=lambda p: p.address)
+            ],
+            "weights": {"address": stage.image.weights_address, "bytes": len(stage.image.weights)},
+            "instructions": [
+                {
+                    "layer": layer.name,
+                    "rows": job.rows,
+                    "columns": job.columns,
+                    "groups": job.groups,
+                    "steps": len(job.pairs) * len(job.sums),
+                    "batch": job.batch,
+                    "cycles": job.cycles(),
+                }
+                for layer, jobs in zip(stage.graph.layers, stage.jobs, strict=True)
+                for job in jobs
+            ],
+        }
+        for stage in (page.stage for page in model.schedule.pages)
+    ]

@@ -1,0 +1,154 @@
+"""A stage for video: it keeps maps from frame to frame, and recomputes what changes reach."""
+
+import heapq
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cnnc.hw.config import BATCH_SIZES, MASK_WORDS, EngineConfig
+
+from .graph import FixedLayer, Graph, Map
+from .jobs import DoesNotFit, Job
+from .masks import Mask
+from .placement import Placement, allocate, ceil_div, end_address, shapes
+from .reach import Reach, evaluate
+from .stage import Routine, Stage, link, routine, tile
+
+
+@dataclass(frozen=True, eq=False)
+class SkipPlan:
+    """``stage.routine()`` runs a whole frame. After it, ``update`` gives the routine for a change."""
+
+    stage: Stage
+    resident: frozenset[Map]
+    tiles: Placement
+    """Where the host marks the tiles that it wrote. The engine clears them."""
+    computed: dict[Map, Mask | None]
+    _masks: list[Mask]
+    """The tiles, then each mask after its sources."""
+    _routine: Routine
+    """Its cycles leave out the masked jobs."""
+    _masked: list[tuple[Job, Mask]]
+
+    def update(self, tiles: np.ndarray) -> tuple[Routine, dict[Map, np.ndarray]]:
+        """The routine for these changed tiles, and the positions that it computes in masked maps."""
+        known = evaluate(self._masks, {self._masks[0]: tiles})
+        lanes = self.tiles.lanes
+        walks = {mask: _walk(known[mask], lanes) for mask in {mask for _, mask in self._masked}}
+        cycles = self._routine.cycles + sum(job.cycles(*walks[mask]) for job, mask in self._masked)
+        positions = {map: known[mask] for map, mask in self.computed.items() if mask}
+        return replace(self._routine, cycles=cycles), positions
+
+
+def _walk(wanted: np.ndarray, lanes: int) -> tuple[int, int, int]:
+    """The batches of a mask, and the walker's cycles for all of them and for the first."""
+    rows, columns = np.nonzero(wanted)
+    spans_a_row = ceil_div(wanted.shape[1], lanes)
+    spans, places = rows * spans_a_row + columns // lanes, columns % lanes
+    # A span takes a cycle for each position up to its last wanted one, and at least one.
+    lengths = np.ones(len(wanted) * spans_a_row, int)
+    lengths[spans] = places + 1
+    whole, size = int(lengths.sum()), BATCH_SIZES.start
+    first = whole if len(rows) < size else int(lengths[: spans[size - 1]].sum() + places[size - 1])
+    return (len(rows) - int(wanted[-1, -1])) // size + 1, whole, first
+
+
+def _typical_change(size: tuple[int, int]) -> np.ndarray:
+    """A few walkers' worth of tiles, by which choices of resident maps are compared."""
+    tiles = np.zeros(size, bool)
+    for row, column in ((0.25, 0.2), (0.45, 0.7), (0.7, 0.45)):
+        top, left = int(row * size[0]), int(column * size[1])
+        tiles[top : top + size[0] // 7 + 1, left : left + size[1] // 16 + 1] = True
+    return tiles
+
+
+class _Planner:
+    def __init__(self, dense: Stage) -> None:
+        self.graph: Graph[FixedLayer] = dense.graph
+        self.config: EngineConfig = dense.jobs[0][0].config
+        self.shapes = shapes(self.graph, [self.graph.input], self.config.lanes)
+        self.reach = Reach(self.graph, self.shapes)
+        self._known = {self.reach.tiles: _typical_change(self.reach.tiles.size)}
+        self._dense_cycles = {
+            layer.output: sum(job.cycles() for job in jobs)
+            for layer, jobs in zip(self.graph.layers, dense.jobs, strict=True)
+        }
+        segment = self.config.segment_bytes
+        self._room = (
+            self.config.memory_bytes - ceil_div(len(dense.image.weights), segment) * segment
+        )
+
+    def best(self) -> SkipPlan | None:
+        """Starts with every map resident, and gives up those that save least for their size."""
+        read = {source for layer in self.graph.layers for source in layer.sources}
+        resident = frozenset(m for m in read - {self.graph.input} if self.reach.changed[m])
+        queue = [(-np.inf, index, x.output) for index, x in enumerate(self.graph.layers)]
+        queue = [entry for entry in queue if entry[2] in resident]
+        while True:
+            try:
+                return self._plan(resident)
+            except DoesNotFit:
+                if not queue:
+                    return None
+            # Losses mostly grow as maps go, so an old figure is checked only when it leads.
+            now = self._cycles(resident)
+            while True:
+                _, index, map = heapq.heappop(queue)
+                loss = (self._cycles(resident - {map}) - now) / self.shapes[map].size
+                if not queue or loss <= queue[0][0]:
+                    break
+                heapq.heappush(queue, (loss, index, map))
+            resident -= {map}
+
+    def _cycles(self, resident: frozenset[Map]) -> float:
+        computed = self.reach.computed(resident)
+        known = evaluate(self.reach.derived(computed.values()), self._known)
+        shares = {map: known[mask].mean() if mask else 1 for map, mask in computed.items()}
+        return sum(cycles * shares[map] for map, cycles in self._dense_cycles.items())
+
+    def _place_masks(self, masks: list[Mask], used: set[Mask | None]) -> dict[Mask, Placement]:
+        """From address 0. Those that layers use come first, where the mask memory mirrors them."""
+        placements, address, lanes = {}, 0, self.config.lanes
+        for mask in sorted(masks, key=lambda mask: mask not in used):
+            placements[mask] = replace(mask.shape(lanes), address=address)
+            address += placements[mask].size
+            if mask in used and address > MASK_WORDS * lanes:
+                raise DoesNotFit("its masks are too large")
+        return placements
+
+    def _plan(self, resident: frozenset[Map]) -> SkipPlan:
+        config, graph, tiles = self.config, self.graph, self.reach.tiles
+        computed = self.reach.computed(resident)
+        used = set(computed.values())
+        derived = self.reach.derived(used)
+        masks = self._place_masks([*derived, tiles], used)
+        start = end_address(masks.values())
+        placements = allocate(graph, self.shapes, kept=resident | {graph.input}, start=start)
+        if (maps_end := end_address(placements.values())) > self._room:
+            raise DoesNotFit("its resident maps leave no room for the weights")
+
+        jobs, tables = tile(config, graph, placements)
+        whole = [job for layer in jobs for job in layer]
+        # Clearing the tiles also gives the last mask time to land before a walker reads it.
+        update = [mask.job(config, masks, marks=mask in used) for mask in (*derived, tiles)]
+        masked = []
+        for layer, layer_jobs in zip(graph.layers, jobs, strict=True):
+            mask = computed[layer.output]
+            for job in layer_jobs:
+                if mask and (job.rows, job.columns) == mask.size:
+                    place = {"mask": masks[mask].address, "mask_row": masks[mask].row_pitch}
+                    fields = {name: value // config.lanes for name, value in place.items()}
+                    job = replace(job, fields=job.fields | fields | {"masked": 1})
+                    masked.append((job, mask))
+                update.append(job)
+
+        image = link(config, whole + update, tables, maps_end=maps_end)
+        fixed = routine(update, entry=sum(job.program_words for job in whole))
+        fixed = replace(fixed, cycles=fixed.cycles - sum(job.cycles() for job, _ in masked))
+        stage = Stage(graph, (graph.input,), placements, jobs, image)
+        return SkipPlan(stage, resident, masks[tiles], computed, [tiles, *derived], fixed, masked)
+
+
+def plan_skipping(dense: Stage) -> SkipPlan | None:
+    """None if not even the held frame and the masks fit beside the whole model."""
+    return _Planner(dense).best()

@@ -1,0 +1,78 @@
+"""The ``ref`` device: results from the NumPy reference, with the traffic that a board would have."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cnnc.compiler.graph import FixedLayer, Graph, Map
+from cnnc.compiler.reference import Reference
+from cnnc.compiler.schedule import Page, Schedule
+from cnnc.compiler.stage import Routine
+from cnnc.hw.config import EngineConfig
+from cnnc.hw.identity import engine_id
+from cnnc.hw.protocol import COUNTER_BYTES, Op
+
+from .driver import Answer, Driver
+from .link import Link
+from .packets import BLOCK_STRUCT, Request, frame_reply, reply_header
+from .transfers import Transfer
+
+
+class _Rehearsal(Link):
+    """Sends nothing. It counts the bytes of each request, and of the reply that it is due."""
+
+    name = "the reference"
+
+    def __init__(self, config: EngineConfig) -> None:
+        super().__init__()
+        self._engine_id = engine_id(config)
+        self.memory = np.zeros(config.memory_bytes, np.uint8)
+
+    def hello(self, busy_cycles: int) -> str:
+        self._encode(Request(Op.HELLO))
+        return self._engine_id
+
+    def exchange(self, requests: Sequence[Request]) -> list[bytes]:
+        replies = []
+        for request in requests:
+            sequence, _ = self._encode(request)
+            reply = self._read(request) if request.op == Op.READ else b""
+            if request.op == Op.RUN:
+                reply = request.cycles.to_bytes(COUNTER_BYTES, "little")
+            self.bytes_received += len(frame_reply(reply_header(sequence) + reply))
+            replies.append(reply)
+        return replies
+
+    def _read(self, request: Request) -> bytes:
+        corner, rows = request.address, []
+        for skip, width in BLOCK_STRUCT.iter_unpack(request.body):
+            corner += skip
+            starts = range(corner, corner + request.count * request.pitch, request.pitch)
+            rows += [self.memory[start : start + width] for start in starts]
+        return b"".join(map(bytes, rows))
+
+
+class ReferenceDriver(Driver):
+    """Answers with a full run of the reference. The schedule only yields the bytes and cycles."""
+
+    def __init__(self, graph: Graph[FixedLayer], schedule: Schedule) -> None:
+        self._rehearsal = _Rehearsal(schedule.config)
+        super().__init__(schedule, self._rehearsal)
+        self._reference = Reference(graph)
+        self._maps: dict[Map, np.ndarray] = {}
+
+    def run(self, frame: np.ndarray, *, skip: bool = False) -> Answer:
+        self._maps = {map: values[0] for map, values in self._reference.run(frame[None]).items()}
+        return replace(super().run(frame, skip=skip), maps=self._maps)
+
+    def execute(
+        self, page: Page, writes: list[Request], routine: Routine, reads: list[Transfer]
+    ) -> Answer:
+        for placement in (read.placement for read in reads):
+            region, height = page.region(placement.map), placement.map.height
+            space = self._rehearsal.memory[placement.address :][: placement.size]
+            rows = space.reshape(placement.planes, -1, placement.row_pitch)
+            values = self._maps[region.map][region.index(placement.map)]
+            rows[:, :height, : placement.row_bytes] = placement.to_planes(values)
+        return super().execute(page, writes, routine, reads)

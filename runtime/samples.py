@@ -1,0 +1,68 @@
+"""Turns what a source gives into input maps, for calibration and for the device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnnc.compiler.graph import Map
+from cnnc.compiler.model import FloatModel, Model
+from cnnc.compiler.options import Options
+from cnnc.hw.errors import BadInput
+
+from .sources import Source
+from .tensors import tensor_to_map
+
+
+@dataclass(frozen=True)
+class Sample:
+    """``map`` is the device's input, made from either a ``picture`` or a ``tensor``."""
+
+    map: np.ndarray
+    picture: np.ndarray | None = None
+    tensor: np.ndarray | None = None
+    saturated: int = 0
+    """How many of the tensor's values were out of range."""
+
+
+def samples(source: Source, model: Model) -> Iterator[Sample]:
+    _require_scaling(source, model.options)
+    port = model.interface.input
+    encoding = model.quantised.encodings[port.view.map]
+
+    def from_tensor(tensor: np.ndarray) -> Sample:
+        steps = encoding.encode(tensor_to_map(port, tensor))
+        limited = np.clip(steps, 0, 255)
+        return Sample(
+            limited.astype(np.uint8), None, tensor, int(np.count_nonzero(limited != steps))
+        )
+
+    if source.pictures:
+        return (Sample(pixel_map(x, port.view.map, model.options), x) for x in source)
+    return map(from_tensor, source)
+
+
+def _require_scaling(source: Source, options: Options) -> None:
+    """A model fed the wrong range gives nonsense with no sign of it, so nothing is assumed."""
+    if source.pictures and not options.std:
+        raise BadInput(
+            f"{source.name} gives pixels, and the model does not say how they are scaled; compile "
+            "with --std 255 if it takes 0..1, --std 1 for 0..255, or --mean 127.5 --std 127.5 "
+            "for -1..1"
+        )
+
+
+def pixel_map(picture: np.ndarray, map: Map, options: Options) -> np.ndarray:
+    from .pictures import fit  # OpenCV is slow to import
+
+    return fit(picture, map, bgr=options.bgr)
+
+
+def calibrate(model: FloatModel, source: Source) -> Model:
+    _require_scaling(source, model.options)
+    chosen, pixels = source.spread(model.samples_wanted), model.pixel_encoding
+    if source.pictures and pixels:
+        maps = [pixels.decode(pixel_map(x, model.graph.input, model.options)) for x in chosen]
+    else:
+        maps = [tensor_to_map(model.interface.input, x) for x in chosen]
+    return model.calibrated(maps, source.name)
