@@ -45,7 +45,9 @@ def evaluate(
     if isinstance(truth, Boxes):
         session.require_detector("labels that are boxes")
     count = len(truth.labels) if isinstance(truth, Classes) else max(truth.frames) + 1
-    boxes = {"scales": scales, "score": SCORE_FLOOR} if isinstance(truth, Boxes) else {}
+    boxes: dict[str, Any] = (
+        {"scales": scales, "score": SCORE_FLOOR} if isinstance(truth, Boxes) else {}
+    )
     results = session.stream(
         truth.source, limit=min(frames or count, count), skip=skip, threshold=threshold, **boxes
     )
@@ -90,6 +92,6 @@ def _best_class(outputs: dict[str, np.ndarray], truth: Classes) -> int:
     scores = next(iter(outputs.values())).ravel()
     if len(scores) <= max(truth.labels.max(), 1):
         raise BadInput(
-            f"the labels go up to class {truth.labels.max()}, and the model has {len(scores)} scores"
+            f"labels go up to class {truth.labels.max()}, and the model has {len(scores)} scores"
         )
     return int(scores.argmax())

@@ -35,7 +35,7 @@ def run_source(
     video: str | None = None,
     show: bool = False,
 ) -> dict[str, Any]:
-    """Gives the session's statistics. If the source or the board fails, the files keep what came."""
+    """Gives the statistics. If the source or the board fails, the files keep what came."""
     opened = open_source(source, session.compiled.model.interface.input)
     if boxes:
         session.require_detector("--boxes")
@@ -98,7 +98,7 @@ def run_source(
     report = session.statistics | {"fps": fps}
     if report["saturated"] > _MUCH_SATURATION:
         log.warning(
-            "%.0f%% of values are beyond the calibrated ranges; is the input scaled as it was then?",
+            "%.0f%% of values are beyond the calibrated ranges; is the input scaled as before?",
             100 * report["saturated"],
         )
     return report | ({"person_frames": sum(person), "person": person} if person else {})

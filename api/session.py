@@ -99,7 +99,7 @@ class Session:
     def require_detector(self, purpose: str) -> None:
         if self.compiled.model.options.detection is None:
             raise BadInput(
-                f"{purpose} cannot be used, as the model's head is not described; compile with --decode"
+                f"cannot use {purpose} with no description of the head; compile with --decode"
             )
 
     def stream(
@@ -137,7 +137,9 @@ class Session:
             frame = held.update(sample.map) if held else sample.map
             self.threshold = held.largest_threshold if held else None
             outputs, tiles = run(frame, sample.tensor)
-            boxes = pyramid and pyramid.boxes(sample.picture, outputs, lambda map: run(map)[0])
+            boxes = None
+            if pyramid:
+                boxes = pyramid.boxes(sample.picture, outputs, lambda map: run(map)[0])
             self._frames += 1
             self._saturated += sample.saturated
             return Result(outputs, driver.totals.cycles - before, sample, frame, tiles, boxes)

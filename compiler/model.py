@@ -1,6 +1,7 @@
 """A compiled model, and the stages that make one."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -68,7 +69,7 @@ class FloatModel:
     @property
     def samples_wanted(self) -> int:
         maps = [self.graph.input.elements]
-        maps += [np.prod(x.sum_size) * x.output.channels for x in self.graph.layers]
+        maps += [math.prod(x.sum_size) * x.output.channels for x in self.graph.layers]
         return int(np.clip(_CALIBRATION_ELEMENTS // max(maps), FEWEST_SAMPLES, _MOST_SAMPLES))
 
     def calibrated(self, samples: Sequence[np.ndarray], source: str) -> Model:

@@ -73,8 +73,8 @@ def trace(model: onnx.ModelProto, input_shape: Sequence[int] | None) -> Trace:
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
     if len(inputs) != 1:
-        names = ", ".join(repr(value.name) for value in inputs)
-        raise BadInput(f"the model must have one input, and has {len(inputs)}: {names}")
+        found = ", ".join(repr(value.name) for value in inputs)
+        raise BadInput(f"the model must have one input, and has {len(inputs)}: {found}")
     (source,) = inputs
     shape = _input_shape(source, input_shape)
     dtype = helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)

@@ -100,6 +100,7 @@ def _layer(
 ) -> FloatLayer:
     channels = weights.shape[1]
     bias = np.broadcast_to(fields.pop("bias", 0.0), channels)
+    fields.setdefault("sum_size", size)
     return FloatLayer(
         name=node.name,
         kinds=(node.op,),
@@ -107,7 +108,7 @@ def _layer(
         output=Map(node.result_name, *size, channels),
         weights=weights.astype(np.float32),
         bias=bias.astype(np.float32),
-        **{"sum_size": size} | fields,
+        **fields,
     )
 
 

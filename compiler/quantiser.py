@@ -9,7 +9,15 @@ from cnnc.hw.isa import MANTISSA_POINT
 
 from .graph import Encoding, FixedLayer, FloatLayer, Graph, Map
 from .ranges import inherited_encoding, output_encoding, table_for
-from .reference import convolve, exact_weights, finish, largest_sums, max_pool, requantise
+from .reference import (
+    convolve,
+    exact_weights,
+    finish,
+    largest_sums,
+    max_pool,
+    one_thread,
+    requantise,
+)
 from .rounding import round_weights, weight_steps
 
 _SMALLEST_GAIN = 2.0**-21
@@ -26,6 +34,7 @@ class Quantised:
     """Signal-to-error ratio of each layer's output, errors from earlier layers included."""
 
 
+@one_thread
 def quantise(graph: Graph[FloatLayer], samples: np.ndarray, encoding: Encoding) -> Quantised:
     """``samples`` are float input maps, and ``encoding`` is how the device receives them."""
     encodings = {graph.input: encoding}

@@ -31,7 +31,8 @@ class Reach:
             terms = [(self.changed[source], self._axes(layer, source)) for source in layer.sources]
             self.changed[layer.output] = self._union(layer.output, terms)
 
-    def computed(self, resident: frozenset[Map]) -> dict[Map, Mask | None]:
+    def computed(self, resident: frozenset[Map], whole: set[Map]) -> dict[Map, Mask | None]:
+        """The mask of each layer's output. Those in ``whole`` go without one."""
         masks: dict[Map, Mask | None] = {}
         needs: dict[Map, list[tuple[Mask | None, tuple[Axis, Axis]]]] = {}
         for layer in reversed(self.graph.layers):
@@ -39,7 +40,7 @@ class Reach:
             terms = [] if map in resident else needs.get(map, [])
             if map in resident or map in self.graph.outputs:
                 terms.append((self.changed[map], (Axis(), Axis())))
-            masks[map] = self._union(map, terms)
+            masks[map] = None if map in whole else self._union(map, terms)
             for source in layer.sources:
                 down, across = self._axes(layer, source)
                 needs.setdefault(source, []).append(

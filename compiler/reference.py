@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from threadpoolctl import ThreadpoolController
 
 from cnnc.hw.isa import GUARD_BITS, MANTISSA_POINT
 
@@ -14,6 +15,9 @@ from .graph import FixedLayer, Graph, Layer, Map, Pair, Window
 
 _PATCH_ELEMENTS = 1 << 20
 """Samples are taken in chunks whose patches stay about this small, and so in the cache."""
+
+one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
+"""These products are too small to share out, and on a busy machine trying is 50 times slower."""
 
 
 def patches(x: np.ndarray, window: Window, size: Pair, pad: np.ndarray | float) -> np.ndarray:
@@ -112,6 +116,7 @@ class Reference:
         self.graph = graph
         self._weights = [exact_weights(layer.weights) for layer in graph.layers]
 
+    @one_thread
     def run(self, samples: np.ndarray) -> dict[Map, np.ndarray]:
         """Every map of the graph, for uint8 ``samples``."""
         maps = {self.graph.input: samples}

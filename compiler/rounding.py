@@ -44,7 +44,7 @@ def round_weights(
     centred = inputs - inputs.mean(axis=0, dtype=np.float32)
     covariance = (centred.T @ centred).astype(np.float64)
     covariance += np.eye(count) * (_DAMPING * covariance.diagonal().mean() + 1)
-    # With the covariance as L D L^T, column i of L says how much of each later error input i can undo.
+    # With the covariance as L D L^T, column i of L says how much of each error input i can undo.
     factor = np.linalg.cholesky(covariance)
     factor /= factor.diagonal().copy()
 

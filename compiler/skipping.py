@@ -1,6 +1,7 @@
 """A stage for video: it keeps maps from frame to frame, and recomputes what changes reach."""
 
 import heapq
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from .stage import Routine, Stage, link, routine, tile
 
 @dataclass(frozen=True, eq=False)
 class SkipPlan:
-    """``stage.routine()`` runs a whole frame. After it, ``update`` gives the routine for a change."""
+    """``stage.routine()`` runs a whole frame. After it, ``update`` gives one for a change."""
 
     stage: Stage
     resident: frozenset[Map]
@@ -31,7 +32,7 @@ class SkipPlan:
     _masked: list[tuple[Job, Mask]]
 
     def update(self, tiles: np.ndarray) -> tuple[Routine, dict[Map, np.ndarray]]:
-        """The routine for these changed tiles, and the positions that it computes in masked maps."""
+        """The routine for these changed tiles, and the positions it computes in masked maps."""
         known = evaluate(self._masks, {self._masks[0]: tiles})
         lanes = self.tiles.lanes
         walks = {mask: _walk(known[mask], lanes) for mask in {mask for _, mask in self._masked}}
@@ -63,7 +64,8 @@ def _typical_change(size: tuple[int, int]) -> np.ndarray:
 
 
 class _Planner:
-    def __init__(self, dense: Stage) -> None:
+    def __init__(self, dense: Stage, *, mask_words: int) -> None:
+        self._mask_words = mask_words
         self.graph: Graph[FixedLayer] = dense.graph
         self.config: EngineConfig = dense.jobs[0][0].config
         self.shapes = shapes(self.graph, [self.graph.input], self.config.lanes)
@@ -100,8 +102,22 @@ class _Planner:
                 heapq.heappush(queue, (loss, index, map))
             resident -= {map}
 
+    def _computed(self, resident: frozenset[Map]) -> dict[Map, Mask | None]:
+        """While the masks do not fit, the layers that do least work for theirs go without."""
+        lanes, whole = self.config.lanes, set[Map]()
+        while True:
+            computed = self.reach.computed(resident, whole)
+            work: Counter[Mask] = Counter()
+            for map, mask in computed.items():
+                work.update({mask: self._dense_cycles[map]} if mask else {})
+            sizes = {mask: mask.shape(lanes).size for mask in work}
+            if sum(sizes.values()) <= self._mask_words * lanes:
+                return computed
+            least = min(work, key=lambda mask: work[mask] / sizes[mask])
+            whole |= {map for map, mask in computed.items() if mask is least}
+
     def _cycles(self, resident: frozenset[Map]) -> float:
-        computed = self.reach.computed(resident)
+        computed = self._computed(resident)
         known = evaluate(self.reach.derived(computed.values()), self._known)
         shares = {map: known[mask].mean() if mask else 1 for map, mask in computed.items()}
         return sum(cycles * shares[map] for map, cycles in self._dense_cycles.items())
@@ -112,13 +128,11 @@ class _Planner:
         for mask in sorted(masks, key=lambda mask: mask not in used):
             placements[mask] = replace(mask.shape(lanes), address=address)
             address += placements[mask].size
-            if mask in used and address > MASK_WORDS * lanes:
-                raise DoesNotFit("its masks are too large")
         return placements
 
     def _plan(self, resident: frozenset[Map]) -> SkipPlan:
         config, graph, tiles = self.config, self.graph, self.reach.tiles
-        computed = self.reach.computed(resident)
+        computed = self._computed(resident)
         used = set(computed.values())
         derived = self.reach.derived(used)
         masks = self._place_masks([*derived, tiles], used)
@@ -150,5 +164,9 @@ class _Planner:
 
 
 def plan_skipping(dense: Stage) -> SkipPlan | None:
-    """None if not even the held frame and the masks fit beside the whole model."""
-    return _Planner(dense).best()
+    """None if not even the held frame fits beside the whole model.
+
+    Masks take memory too, so fewer and at last none are tried, which still spares the link.
+    """
+    plans = (_Planner(dense, mask_words=words).best() for words in (MASK_WORDS, MASK_WORDS // 4, 0))
+    return next(filter(None, plans), None)

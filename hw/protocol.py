@@ -1,6 +1,7 @@
 """The layouts of packets, shared by the driver and the gateware. See docs/protocol.md."""
 
-from amaranth.lib import enum
+from enum import IntEnum
+
 from amaranth.lib.data import StructLayout
 
 # Framing is SLIP (RFC 1055).
@@ -16,7 +17,7 @@ BUFFER_BYTES = 4096
 """Requests that can wait while the board runs or replies."""
 
 
-class Op(enum.IntEnum, shape=8):
+class Op(IntEnum):
     HELLO = 0
     WRITE = 1
     WRITE_PROGRAM = 2
@@ -25,7 +26,7 @@ class Op(enum.IntEnum, shape=8):
     RUN = 5
 
 
-class Status(enum.IntEnum, shape=8):
+class Status(IntEnum):
     DONE = 0
     REFUSED = 1
 

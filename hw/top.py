@@ -1,7 +1,7 @@
 """The complete design for a board: PLL, reset, UART and core."""
 
 from amaranth.build import Platform
-from amaranth.hdl import ClockDomain, Elaboratable, Module, Signal
+from amaranth.hdl import Cat, ClockDomain, Elaboratable, Module, Signal
 from amaranth.lib import io
 from amaranth.lib.cdc import FFSynchronizer
 
@@ -39,9 +39,10 @@ class Top(Elaboratable):
             m.d.sync += settled.eq(0)
         with m.Elif(~settled[-1]):
             m.d.sync += settled.eq(settled + 1)
-        reset = Signal(init=1, reset_less=True)
-        m.d.sync += reset.eq(~settled[-1])
-        m.d.comb += sync.rst.eq(reset)
+        # The PLL is far from the control logic, so reset takes a few registers to get there.
+        reset = Signal(4, init=0b1111, reset_less=True)
+        m.d.sync += reset.eq(Cat(~settled[-1], reset))
+        m.d.comb += sync.rst.eq(reset[-1])
 
         cycles_a_bit = board.clock_mhz * 1e6 / self.baud
         m.submodules.core = core = UartCore(board.engine, cycles_a_bit=cycles_a_bit)

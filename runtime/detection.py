@@ -52,7 +52,7 @@ class HeadDecoder:
 
     def _decode(self, head: Head, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         grid = self._grid(head, outputs)
-        stride = head.stride or np.divide(self.input.size, grid.shape[:2])[::-1]
+        stride = np.array(head.stride or np.divide(self.input.size, grid.shape[:2])[::-1])
         if head.anchors:
             scores = _sigmoid(grid[..., 4])
             if grid.shape[3] > 5:

@@ -73,7 +73,7 @@ def _classes(name: str, labels: np.ndarray, source: Source) -> Classes:
 
 def _mot(name: str, text: str, source: Source) -> Boxes:
     """MOTChallenge rows: frame, track, left, top, width, height, flag. It counts from 1."""
-    frames = defaultdict(list)
+    frames: dict[int, list[tuple[float, ...]]] = defaultdict(list)
     for number, line in enumerate(text.splitlines(), 1):
         separator = ";" if ";" in line else r"[,\s]+"
         cells = [cell.strip(' "') for cell in re.split(separator, line.strip(",; \t"))]

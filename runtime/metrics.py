@@ -32,7 +32,7 @@ def top1(correct: np.ndarray) -> Score:
 def average_precision(
     truth: Mapping[int, Sequence[tuple[float, ...]]], found: Mapping[int, np.ndarray], *, run: int
 ) -> Score:
-    """COCO's AP at an IoU of 0.5. The bootstrap draws ``run`` frames at a time, as video's are alike."""
+    """COCO's AP at an IoU of 0.5. The bootstrap draws ``run`` neighbouring frames at a time."""
     wanted = [
         {"image_id": index, "category_id": 1, "bbox": list(box[:4]), "iscrowd": int(box[4])}
         for index in found

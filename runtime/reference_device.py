@@ -1,4 +1,4 @@
-"""The ``ref`` device: results from the NumPy reference, with the traffic that a board would have."""
+"""The ``ref`` device: results from the NumPy reference, with the traffic of a board."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -42,7 +42,7 @@ class HostSide:
 
     def saturated(self, maps: Mapping[Map, np.ndarray]) -> int:
         """How many values are at an end of their range, other than at zero."""
-        count = 0
+        count = np.intp(0)
         for map, data in maps.items():
             count += np.count_nonzero(data == np.iinfo(data.dtype).max)
             count += np.count_nonzero(data == 0) if self.encodings[map].zero[0] else 0
@@ -51,7 +51,7 @@ class HostSide:
     def outputs(
         self, maps: Mapping[Map, np.ndarray], stored: np.ndarray, tensor: np.ndarray | None
     ) -> dict[str, np.ndarray]:
-        """``stored`` is the frame that gave ``maps``, and ``tensor`` its original, if it had one."""
+        """``stored`` is the frame that gave ``maps``, and ``tensor`` its original, if any."""
         values = {map: self.encodings[map].decode(data) for map, data in maps.items()}
         results = {
             port.name: map_to_tensor(port, values[port.view.map]) for port in self.interface.results

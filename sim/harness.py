@@ -14,7 +14,7 @@ from .wire import MAILBOX_BYTES
 
 
 class Harness(wiring.Component):
-    """Two mailboxes. The bench fills one and flips ``post``; it empties the other and flips ``ack``.
+    """Two mailboxes. The bench fills one and flips ``post``, or empties one and flips ``ack``.
 
     ``wake`` is high while the bench has something to do. With a ``seed`` other than zero, both
     streams stall at random, in bursts.

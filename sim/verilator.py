@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,16 +21,21 @@ from cnnc.hw.tools import run_tool, run_yosys
 from .toolchain import toolchain_env
 
 TOP = "top"
+_MEMORY = re.compile(r"reg \[\d+:0\] (\S+) +\[\d+:\d+\];")
 
 log = logging.getLogger(__name__)
 
 
 def write_verilog(design: Component, folder: Path) -> None:
-    """Writes ``top.v``, with no contents in its memories, so that they start random."""
+    """Writes ``top.v``, with memories that start random."""
     log.info("generating the RTL")
     (folder / "top.il").write_text(rtlil.convert(design, name=TOP, emit_src=False), "utf-8")
     script = "read_rtlil top.il; delete t:$meminit_v2; proc -norom; flatten; opt_clean"
     run_yosys(f"{script}; memory_collect; write_verilog -noattr top.v", folder)
+    # Verilator's own randomising gives every word of a memory the same value.
+    verilog = folder / "top.v"
+    fill = r"\g<0> initial foreach (\1 [i]) \1 [i] = {$urandom, $urandom};"
+    verilog.write_text(_MEMORY.sub(fill, verilog.read_text("utf-8")), "utf-8")
 
 
 def build(folder: Path, ports: Sequence[str], *, waves: bool = False) -> None:
@@ -42,7 +48,16 @@ def build(folder: Path, ports: Sequence[str], *, waves: bool = False) -> None:
     command = [
         *("verilator", "--cc", "--exe", "--vpi", "--build", "-j", str(os.cpu_count())),
         *("--top-module", TOP, "--prefix", "Vtop", "-o", TOP, "-Mdir", "objects"),
-        *("-O3", "--x-initial", "unique", "-Wno-fatal", "-Wno-lint", "-Wno-style"),
+        *(
+            "--timescale",
+            "1ps/1ps",
+            "-O3",
+            "--x-initial",
+            "unique",
+            "-Wno-fatal",
+            "-Wno-lint",
+            "-Wno-style",
+        ),
         *("--output-split", "5000", "--output-split-cfuncs", "500", "-MAKEFLAGS", "OPT_FAST=-O1"),
         *("-LDFLAGS", f"-L{libs} -lcocotbvpi_verilator"),
         *(["--trace"] if waves else []),

@@ -70,7 +70,7 @@ def gated_sum(
     table = Const(0x7888, 16)
     carry = Const(0)
     for low in range(0, 2 * cells, 2):
-        ports = {}
+        ports: dict[str, Value] = {}
         for half in range(2):
             ports |= {
                 f"p_INIT{half}": table,

@@ -38,8 +38,9 @@ class Commands(wiring.Component):
 
         request, block = Signal(REQUEST, reset_less=True), Signal(BLOCK, reset_less=True)
         op = {code: register(m, request.op == code) for code in Op}
-        expected = Signal(8)
-        in_sequence = register(m, request.sequence == expected)
+        # After a reset no number is right, so a host cannot go on as if its model were loaded.
+        expected, greeted = Signal(8), Signal()
+        in_sequence = register(m, greeted & (request.sequence == expected))
         left = Signal(REQUEST.size // 8, init=-1 % 2 ** (REQUEST.size // 8))  # a bit for each byte
         message = Signal(REPLY.size + 8 * ID_BYTES, reset_less=True)
         message_left = Signal(len(message) // 8)
@@ -101,7 +102,7 @@ class Commands(wiring.Component):
                     message_left.eq(Mux(op[Op.HELLO], -1, 2 ** (REPLY.size // 8) - 1)),
                 ]
                 with m.If(~refused):
-                    m.d.sync += expected.eq(request.sequence + 1)
+                    m.d.sync += [expected.eq(request.sequence + 1), greeted.eq(1)]
                 m.next = "reply"
             with m.State("reply"):
                 send_message("dispatch")

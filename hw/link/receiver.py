@@ -37,7 +37,9 @@ class PacketReceiver(wiring.Component):
 
         data, is_data, is_end, intact = self._check(m, *self._unescape(m))
         used = register(m, (written - read)[: len(read)])
-        m.d.comb += self.i.ready.eq(register(m, used < BUFFER_BYTES - 2 * _SLACK))
+        # With nothing to drain, waiting would not help: the packet is too long, and must go.
+        drained = register(m, committed == read)
+        m.d.comb += self.i.ready.eq(register(m, (used < BUFFER_BYTES - 2 * _SLACK) | drained))
         full = register(m, used >= BUFFER_BYTES - _SLACK)
         overflowed = Signal()
         accept = is_end & intact & ~overflowed
@@ -51,8 +53,8 @@ class PacketReceiver(wiring.Component):
             m.d.sync += written.eq(committed)
         with m.Elif(store):
             m.d.sync += written.eq(written + 1)
-        with m.If(delay(m, accept, 2)):
-            m.d.sync += committed.eq(written)
+        with m.If(register(m, accept)):
+            m.d.sync += committed.eq(written + 1)
         m.d.comb += [
             buffer.b_address.eq(written),
             buffer.write.eq(store),

@@ -1,0 +1,75 @@
+import json
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import onnx
+import pytest
+from networks import inputs_for
+
+import cnnc
+from cnnc.cli.main import main
+from cnnc.compiler.schedule import schedule
+from cnnc.hw.boards import ECPIX5_85F
+from cnnc.hw.config import EngineConfig
+from cnnc.runtime.driver import Driver
+from cnnc.runtime.link import StreamLink
+from cnnc.sim.board import SimulatedBoard, simulator
+
+SMALL = EngineConfig(lanes=4, hard_columns=2, segments=5)
+ENGINES = {"small": SMALL, "ecpix5": ECPIX5_85F.engine}
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    return ENGINES[request.param]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(model):
+        onnx.save(model, tmp_path / "model.onnx")
+        return tmp_path / "model.onnx"
+
+    return save
+
+
+@pytest.fixture
+def compiled(saved, tmp_path):
+    def compile(model, **options):
+        options = {"calib": inputs_for(model, 32)} | options
+        return cnnc.compile(saved(model), tmp_path / "out", **options)
+
+    return compile
+
+
+@pytest.fixture
+def rtl():
+    """Gives a driver for a graph on an engine's RTL, with stalls."""
+    with ExitStack() as boards:
+
+        def connect(graph, config, *, built=None, through=lambda board: board, attempts=1):
+            board = SimulatedBoard(built or simulator(config), stalls=True)
+            link = StreamLink(through(boards.enter_context(closing(board))))
+            return Driver(schedule(config, graph), link, attempts=attempts)
+
+        yield connect
+
+
+@dataclass
+class Outcome:
+    status: int
+    report: dict
+    stderr: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command with --json, whose stdout must be one JSON object."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([*map(str, words), "--json"])
+        captured = capsys.readouterr()
+        return Outcome(status, json.loads(captured.out), captured.err)
+
+    return run

@@ -1,0 +1,182 @@
+"""Small ONNX networks with random weights. Their heights, widths and channels all differ."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+
+class Net:
+    """Builds a graph a node at a time. Each method takes a tensor's name and gives the result's."""
+
+    def __init__(self, *shape, opset=13):
+        self.shape, self.opset = (1, *shape), opset
+        self.nodes, self.weights = [], []
+        self.random = np.random.default_rng(0)
+
+    def node(self, op, *inputs, **attributes):
+        name = f"{op.lower()}{len(self.nodes)}"
+        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
+        self.nodes.append(helper.make_node(op, names, [name], name, **attributes))
+        return name
+
+    def _constant(self, value):
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        self.weights.append(numpy_helper.from_array(array, f"weight{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def normal(self, *shape, fan_in=1):
+        return self.random.normal(size=shape) / np.sqrt(fan_in)
+
+    def conv(self, x, inputs, outputs, kernel=(3, 3), group=1, then=None, **attributes):
+        shape = (outputs, inputs // group, *kernel)
+        weights = self.normal(*shape, fan_in=np.prod(shape[1:]))
+        y = self.node("Conv", x, weights, self.normal(outputs) / 4, group=group, **attributes)
+        return self.node(then, y) if then else y
+
+    def dense(self, x, inputs, outputs):
+        weights = self.normal(outputs, inputs, fan_in=inputs)
+        return self.node("Gemm", x, weights, self.normal(outputs), transB=1)
+
+    def model(self, *outputs):
+        graph = helper.make_graph(
+            self.nodes,
+            "net",
+            [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.shape)],
+            [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, None) for y in outputs],
+            self.weights,
+        )
+        opsets = [helper.make_opsetid("", self.opset)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+
+SAME = {"pads": [1, 1, 1, 1]}
+
+
+def lenet():
+    n = Net(1, 18, 22)
+    x = n.node("AveragePool", n.conv("x", 1, 6, (5, 5), then="Tanh"), **_pool(2))
+    x = n.node("Relu", n.node("MaxPool", n.conv(x, 6, 19, (2, 4)), **_pool(2)))
+    x = n.node("Tanh", n.dense(n.node("Flatten", x), 19 * 3 * 3, 21))
+    return n.model(n.node("Softmax", n.dense(x, 21, 7)))
+
+
+def residual():
+    n = Net(3, 22, 27)
+    a = n.conv("x", 3, 20, then="Relu", **SAME)
+    b = n.node(
+        "Relu", n.node("Add", a, n.conv(n.conv(a, 20, 9, then="Relu", **SAME), 9, 20, **SAME))
+    )
+    main = n.conv(b, 20, 33, strides=[2, 2], **SAME)
+    return n.model(n.node("Add", main, n.conv(b, 20, 33, (1, 1), strides=[2, 2])))
+
+
+def mobile():
+    n = Net(23, 30, 3)
+    x = n.node("Transpose", "x", perm=[0, 3, 1, 2])
+    x = n.conv(x, 3, 8, strides=[2, 2], auto_pad="SAME_UPPER", then="Relu")
+    for inputs, outputs, stride in ((8, 40, 1), (40, 32, 2)):
+        x = n.conv(x, inputs, inputs, group=inputs, strides=[stride] * 2, auto_pad="SAME_LOWER")
+        x = n.node("BatchNormalization", x, *(n.random.uniform(0.5, 1.5, inputs) for _ in range(4)))
+        x = n.conv(n.node("Clip", x, 0.0, 6.0), inputs, outputs, (1, 1), then="Relu")
+    x = n.node("Reshape", n.node("GlobalAveragePool", x), [-1, 32])
+    return n.model(n.node("Add", n.node("MatMul", x, n.normal(32, 5)), n.normal(5)))
+
+
+def strided():
+    n = Net(1, 61, 83)
+    x = n.conv("x", 1, 4, (5, 3), strides=[2, 1], pads=[2, 0, 1, 2], then="Relu")
+    x = n.conv(x, 4, 17, (3, 4), strides=[1, 3], pads=[0, 1, 2, 1], then="Relu")
+    return n.model(n.conv(x, 17, 3, (3, 2), strides=[2, 1], dilations=[2, 3]))
+
+
+def grouped():
+    n = Net(6, 9, 13)
+    x = n.conv("x", 6, 12, group=6, then="LeakyRelu", **SAME)
+    x = n.conv(n.conv(x, 12, 48, (1, 1), then="Sigmoid"), 48, 72, group=3, then="Relu")
+    return n.model(n.conv(x, 72, 72, (2, 3), group=72))
+
+
+def pools():
+    n = Net(5, 33, 41)
+    x = n.node("MaxPool", n.conv("x", 5, 18), **_pool(3, 2), **SAME, ceil_mode=1)
+    mean = n.node("AveragePool", x, **_pool(3, 2), **SAME, count_include_pad=1)
+    corner = n.node("MaxPool", n.node("Pad", x, [0, 0, 0, 2, 0, 0, 1, 0]), **_pool(2))
+    spatial = n.node("ReduceMean", x, axes=[2, 3], keepdims=0)
+    return n.model(mean, corner, n.node("GlobalMaxPool", x), spatial)
+
+
+def channels_last():
+    """As Keras exports it: padding and flattening happen with the channels last."""
+    n = Net(11, 14, 2)
+    x = n.node("Pad", n.node("Mul", "x", [2.0, -0.5]), [0, 1, 0, 0, 0, 2, 1, 0])
+    x = n.conv(n.node("Transpose", x, perm=[0, 3, 1, 2]), 2, 5, strides=[2, 2], then="Relu")
+    x = n.node("MatMul", n.node("Transpose", x, perm=[0, 2, 3, 1]), n.normal(5, 3))
+    return n.model(n.dense(n.node("Reshape", x, [1, -1]), 6 * 7 * 3, 4))
+
+
+def signal():
+    n = Net(2, 90)
+    x = n.conv("x", 2, 7, (9,), pads=[4, 4], then="Relu")
+    x = n.node("MaxPool", x, kernel_shape=[3], strides=[3])
+    return n.model(n.node("Sub", n.conv(x, 7, 7, (3,), pads=[1, 1]), x))
+
+
+def perceptron():
+    n = Net(75)
+    x = n.node("Clip", n.dense("x", 75, 37), -0.5, 1.0)
+    return n.model(x, n.dense(x, 37, 1))
+
+
+def host_tail():
+    n = Net(3, 7, 10)
+    x = n.node("Erf", n.conv("x", 3, 3, **SAME))
+    return n.model(n.node("Mul", x, n.node("Relu", "x")))
+
+
+def too_big():
+    """Neither its maps nor its weights fit the small engine."""
+    n = Net(3, 58, 70)
+    x = n.node("MaxPool", n.conv("x", 3, 24, then="Relu", **SAME), **_pool(3, 2), **SAME)
+    x = n.conv(n.conv(x, 24, 80, (1, 1), then="Relu"), 80, 80, group=80, strides=[4, 4], **SAME)
+    return n.model(n.conv(x, 80, 130, strides=[3, 3]))
+
+
+def _pool(kernel, stride=None):
+    return {"kernel_shape": [kernel] * 2, "strides": [stride or kernel] * 2}
+
+
+NETWORKS = {
+    make.__name__: make
+    for make in (
+        lenet,
+        residual,
+        mobile,
+        strided,
+        grouped,
+        pools,
+        channels_last,
+        signal,
+        perceptron,
+        host_tail,
+    )
+}
+
+
+def inputs_for(model, count, seed=0):
+    shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
+    random = np.random.default_rng(seed)
+    gains = random.uniform(0.5, 1, (count, *[1] * (len(shape) - 1)))
+    return (gains * random.uniform(-1, 2, (count, *shape[1:]))).astype(np.float32)
+
+
+def float_outputs(model, inputs):
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    name = session.get_inputs()[0].name
+    by_sample = [session.run(None, {name: sample[None]}) for sample in inputs]
+    return [np.concatenate(tensors) for tensors in zip(*by_sample, strict=True)]
+
+
+def snr_db(wanted, got):
+    return 10 * np.log10(np.square(wanted).sum() / np.square(got - wanted).sum())

@@ -1,0 +1,89 @@
+"""The fixed-point reference against onnxruntime."""
+
+import numpy as np
+import pytest
+from networks import NETWORKS, SAME, Net, float_outputs, inputs_for, lenet, snr_db
+
+import cnnc
+
+HOST_OPS = {"lenet": ["Softmax"], "host_tail": ["Erf", "Mul"]}
+
+
+def run(model, inputs):
+    return cnnc.Session(model).run(None, {"x": inputs})
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_outputs_track_float_on_unseen_inputs(name, compiled):
+    model = NETWORKS[name]()
+    result, inputs = compiled(model), inputs_for(model, 10, seed=1)
+    assert result.report["host_ops"] == HOST_OPS.get(name, [])
+    assert result.report["device_macs"] == result.report["macs"] > 0
+    for wanted, got in zip(float_outputs(model, inputs), run(result, inputs), strict=True):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        assert snr_db(wanted, got) > 30
+
+
+def test_norm_activation_and_pool_join_their_convolution(compiled):
+    operators = [x["operators"] for x in compiled(NETWORKS["mobile"]()).report["layers"]]
+    assert ["Conv", "BatchNormalization", "Clip"] in operators
+    assert ["MatMul", "Add"] in operators
+    assert ["Conv", "MaxPool", "Relu"] in [
+        x["operators"] for x in compiled(lenet()).report["layers"]
+    ]
+
+
+def test_macs_are_those_of_the_arithmetic(compiled):
+    net = Net(3, 8, 10)
+    x = net.conv("x", 3, 6, (3, 2), group=3)
+    report = compiled(net.model(net.dense(net.node("Flatten", x), 6 * 6 * 9, 4))).report
+    assert report["macs"] == 6 * 6 * 9 * 3 * 2 + 6 * 6 * 9 * 4
+
+
+def test_channels_with_next_to_no_weights_keep_their_bias(compiled):
+    net = Net(2, 5, 7)
+    weights = net.normal(3, 2, 1, 1) * np.reshape([1, 1e-9, 0], (3, 1, 1, 1))
+    x = net.node("Relu", net.node("Conv", "x", weights, [0.0, 0.7, -500.0]))
+    model = net.model(net.node("Conv", x, np.eye(3).reshape(3, 3, 1, 1)))
+    (got,) = run(compiled(model), inputs_for(model, 4))
+    np.testing.assert_allclose(got[:, 1], 0.7, atol=0.01)
+    np.testing.assert_allclose(got[:, 2], 0, atol=0.001)
+
+
+def test_final_outputs_have_more_than_eight_bits(compiled):
+    net = Net(3, 20, 30)
+    model = net.model(net.conv("x", 3, 1))
+    (got,) = run(compiled(model), inputs_for(model, 8))
+    assert len(np.unique(got)) > 1000
+
+
+def test_padding_is_the_mean_of_each_colour(compiled):
+    net = Net(3, 6, 9)
+    model = net.model(net.conv("x", 3, 5, **SAME))
+    mean, std = np.array([200, 120, 30]), np.array([50, 60, 70])
+    frames = np.random.default_rng(0).integers(256, size=(12, 6, 9, 3), dtype=np.uint8)
+    session = cnnc.Session(compiled(model, mean=mean, std=std, bgr=True, calib=list(frames)))
+    got = [next(iter(x.outputs.values())) for x in session.stream(iter(frames), skip=False)]
+    inputs = ((frames[..., ::-1] - mean) / std).transpose(0, 3, 1, 2).astype(np.float32)
+    assert snr_db(float_outputs(model, inputs)[0], np.concatenate(got)) > 40
+
+
+def test_an_average_that_leaves_out_its_padding_runs_on_the_host(compiled):
+    net = Net(2, 6, 9)
+    model = net.model(net.node("AveragePool", net.conv("x", 2, 4), kernel_shape=[3, 3], **SAME))
+    result, inputs = compiled(model), inputs_for(model, 3)
+    assert result.report["host_ops"] == ["AveragePool"]
+    assert snr_db(float_outputs(model, inputs)[0], run(result, inputs)[0]) > 35
+
+
+def test_sums_that_could_overflow_are_refused(compiled):
+    net = Net(70_000)
+    model = net.model(net.node("MatMul", "x", np.resize([1.0, -1.0], (70_000, 1))))
+    with pytest.raises(cnnc.BadInput, match="could overflow 32 bits"):
+        compiled(model)
+
+
+def test_nan_weights_are_refused_by_layer(compiled):
+    net = Net(4)
+    with pytest.raises(cnnc.BadInput, match="NaN or infinite in matmul0"):
+        compiled(net.model(net.node("MatMul", "x", np.full((4, 2), np.nan))))
