@@ -1,0 +1,1 @@
+"""Training for the bundled pedestrian detector; start at `detector`. Needs PyTorch."""
