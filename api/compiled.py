@@ -127,7 +127,7 @@ def compile(
     elif bundled and not (options.mean or options.std):
         result = imported.calibrated_like(bundled)
     else:
-        result = imported.uncalibrated()
+        result = imported.without_samples()
     compiled = CompiledModel(Path(output or f"{path.stem}.cnnc"), result)
     if detection := result.options.detection:
         # A head that does not match the outputs is refused now, and not on the first frame.

@@ -2,34 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-Pair = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Map:
-    """A tensor on the device. Arrays of it are height, width, channels."""
-
-    name: str
-    height: int
-    width: int
-    channels: int
-
-    @property
-    def size(self) -> Pair:
-        return self.height, self.width
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.height, self.width, self.channels
-
-    @property
-    def elements(self) -> int:
-        return self.height * self.width * self.channels
+from .host import HostStep
+from .maps import Encoding, Map, Pair
 
 
 @dataclass(frozen=True)
@@ -54,7 +34,7 @@ class Window:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Layer:
-    """Sums of convolutions of same-shaped sources, then an activation, then a max-pool.
+    """A convolution, then an activation, then a max-pool.
 
     Gemm is a convolution over the whole map, Add a depthwise one with two sources, average
     pooling a depthwise one with equal weights, and max pooling alone follows an identity.
@@ -66,12 +46,17 @@ class Layer:
     sources: tuple[Map, ...]
     output: Map
     weights: np.ndarray
-    """Source, output channel, kernel row, kernel column, input channel within the group."""
+    """Term, output channel, kernel row, kernel column, input channel within the group.
+
+    With a term for each source, they are summed. With one for several, their channels are joined.
+    """
     bias: np.ndarray
     sum_size: Pair
     """Height and width before the pool."""
     groups: int = 1
     window: Window = Window()
+    spread: Pair = (1, 1)
+    """The window sees the source with its pixels this far apart, and padding between them."""
     pool: Window = Window()
     macs: int = 0
     """Multiply-adds of Conv, Gemm and MatMul alone."""
@@ -86,7 +71,17 @@ class Layer:
 
     @property
     def depthwise(self) -> bool:
-        return self.groups == self.output.channels == self.sources[0].channels
+        return self.groups == self.output.channels == self.sources[0].channels and not self.joins
+
+    @property
+    def joins(self) -> bool:
+        return len(self.weights) < len(self.sources)
+
+    @property
+    def picks(self) -> bool:
+        """Whether it only copies some channels of its sources, as Concat and Slice do."""
+        most = self.output.channels * self.weights[0, 0, ..., 0].size
+        return bool(self.groups == 1 and not self.macs and np.count_nonzero(self.weights) <= most)
 
     def geometry(self) -> dict[str, Any]:
         """The fields that the float and the fixed-point form of a layer share."""
@@ -99,16 +94,23 @@ class Function:
     """A function of one value. A clamp has ``bounds``, and needs no table."""
 
     apply: Callable[[np.ndarray], np.ndarray]
-    increasing: bool = True
     bounds: tuple[float, float] | None = None
+
+    @property
+    def increasing(self) -> bool:
+        grid = np.sinh(np.linspace(-9, 9, 4001, dtype=np.float32))
+        curve = self.apply(grid)
+        return bool(np.all(curve[1:] >= curve[:-1] - 1e-5))
 
     def then(self, second: "Function") -> "Function":
         bounds = None
         if self.bounds and second.bounds:
             low, high = np.clip(self.bounds, *second.bounds)
             bounds = float(low), float(high)
-        increasing = self.increasing and second.increasing
-        return Function(lambda x: second.apply(self.apply(x)), increasing, bounds)
+        return Function(lambda x: second.apply(self.apply(x)), bounds)
+
+
+IDENTITY = Function(lambda x: x, (-np.inf, np.inf))
 
 
 def clamp(low: float, high: float) -> Function:
@@ -118,6 +120,22 @@ def clamp(low: float, high: float) -> Function:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FloatLayer(Layer):
     activation: Function | None = None
+    encoding: Encoding | None = None
+    """Of the output, where an already quantised model states it."""
+
+    @cached_property
+    def copies(self) -> bool:
+        """Whether each sum is just one value of a source, or padding."""
+        if self.macs or self.bias.any() or not np.array_equal(self.weights, self.weights != 0):
+            return False
+        taps = np.count_nonzero(self.weights, axis=(0, 2, 3, 4))
+        return bool(np.all(taps == np.prod(self.spread)))
+
+    @cached_property
+    def averages(self) -> bool:
+        if not self.depthwise or len(self.weights) > 1 or self.bias.any() or self.spread != (1, 1):
+            return False
+        return np.allclose(self.weights, 1 / self.weights[0, 0].size, rtol=1e-6, atol=0)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -138,45 +156,43 @@ L = TypeVar("L", bound=Layer)
 
 @dataclass(frozen=True)
 class Graph(Generic[L]):
-    """``layers`` are in running order, and ``outputs`` go to the host."""
+    """``layers`` are in running order, and ``outputs`` go to the host.
+
+    Each of ``steps`` runs on the host, just before the first layer that needs its map.
+    """
 
     input: Map
     layers: tuple[L, ...]
     outputs: tuple[Map, ...]
+    steps: tuple[HostStep, ...] = ()
 
     def readers(self) -> Counter[Map]:
         """How often each map is read, by a layer or by the host."""
-        return Counter([*self.outputs, *(m for layer in self.layers for m in layer.sources)])
+        nodes: tuple[Layer | HostStep, ...] = (*self.layers, *self.steps)
+        return Counter([*self.outputs, *(map for node in nodes for map in node.sources)])
 
+    def in_order(self) -> list[L | HostStep]:
+        waiting = {step.output: step for step in self.steps}
+        order: list[L | HostStep] = []
 
-@dataclass(frozen=True, eq=False)
-class View:
-    """An ONNX tensor as a rearrangement of a map: each element's flat index in it."""
+        def add(node: L | HostStep) -> None:
+            for source in node.sources:
+                if source in waiting:
+                    add(waiting.pop(source))
+            order.append(node)
 
-    map: Map
-    index: np.ndarray
+        for layer in self.layers:
+            add(layer)
+        return order
 
-
-def channels_last(map: Map) -> np.ndarray:
-    """The index of a map seen as NHWC."""
-    return np.arange(map.elements, dtype=np.int32).reshape(1, *map.shape)
-
-
-def channels_first(map: Map) -> np.ndarray:
-    """The index of a map seen as NCHW."""
-    return channels_last(map).transpose(0, 3, 1, 2)
-
-
-@dataclass(frozen=True, eq=False)
-class Encoding:
-    """Channel ``c`` of a stored map means ``scale[c] * (stored - zero[c])``."""
-
-    scale: np.ndarray
-    zero: np.ndarray
-
-    def encode(self, values: np.ndarray) -> np.ndarray:
-        """Rounded, but not yet limited to a byte."""
-        return np.rint(values / self.scale + self.zero)
-
-    def decode(self, stored: np.ndarray) -> np.ndarray:
-        return (stored - self.zero.astype(np.float32)) * self.scale.astype(np.float32)
+    def pruned(self) -> "Graph[L]":
+        """Without what no output depends on."""
+        needed = set(self.outputs)
+        for node in reversed(self.in_order()):
+            if node.output in needed:
+                needed.update(node.sources)
+        return replace(
+            self,
+            layers=tuple(layer for layer in self.layers if layer.output in needed),
+            steps=tuple(step for step in self.steps if step.output in needed),
+        )

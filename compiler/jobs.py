@@ -36,7 +36,7 @@ class Tap(NamedTuple):
         return Tap(self.offset + by.offset, self.row + by.row, self.byte + by.byte)
 
 
-_WALKER_LATENCY = 24
+_WALKER_LATENCY = 25
 """The walker starts during the drain, of which this much goes on fetching and its pipeline."""
 
 ORIGIN = Tap(0, 0, 0)

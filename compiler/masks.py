@@ -14,8 +14,8 @@ import numpy as np
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.isa import MANTISSA_POINT
 
-from .graph import Map, Pair
 from .jobs import DoesNotFit, Job, Tap
+from .maps import Map, Pair
 from .placement import Placement, ceil_div
 
 
@@ -115,6 +115,7 @@ class Mask:
             },
             fields={
                 "target": target.address // lanes,
+                "target_column": 1,
                 "target_row": down.period * target.row_pitch // lanes,
                 "target_group": target.row_pitch // lanes,
                 "source": first.address,

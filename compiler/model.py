@@ -12,12 +12,13 @@ import onnx
 from cnnc.hw.boards import BOARDS, Board
 from cnnc.hw.errors import BadInput
 
-from .graph import Encoding, FloatLayer, Graph
+from .graph import FloatLayer, Graph
 from .lowering import Interface, lower
+from .maps import Encoding
 from .onnx_file import trace
 from .options import Options
 from .passes import simplify
-from .quantiser import Quantised, quantise
+from .quantiser import Quantised, needs_samples, quantise
 from .ranges import input_encoding
 from .schedule import Schedule, schedule
 
@@ -87,15 +88,31 @@ class FloatModel:
                 "model; compile with --calib and a set of typical inputs"
             )
         log.info("calibrating on %d samples", len(stacked))
-        return self._quantise(stacked, self.pixel_encoding or input_encoding(stacked), True)
+        return self._quantise(stacked, self._stated_encoding or input_encoding(stacked), True)
 
-    def uncalibrated(self) -> Model:
+    @property
+    def _stated_encoding(self) -> Encoding | None:
+        """The input's, if its type, the options or a QuantizeLinear on it settle it."""
+        map, dtype = self.graph.input, np.dtype(self.interface.input.dtype)
+        if self.pixel_encoding:
+            return self.pixel_encoding
+        if dtype in (np.int8, np.uint8):
+            return Encoding(
+                np.ones(map.channels), np.full(map.channels, -float(np.iinfo(dtype).min))
+            )
+        first = self.graph.layers[0]
+        only = self.graph.readers()[map] == 1 and first.sources == (map,)
+        return first.encoding if only and first.kinds == ("DequantizeLinear",) else None
+
+    def without_samples(self) -> Model:
+        """Not calibrated, unless the model is already quantised."""
         map = self.graph.input
-        encoding = self.pixel_encoding or Encoding(
+        encoding = self._stated_encoding or Encoding(
             np.full(map.channels, 1 / 128), np.full(map.channels, 128.0)
         )
         noise = np.random.default_rng(0).integers(256, size=(FEWEST_SAMPLES, *map.shape))
-        return self._quantise(encoding.decode(noise.astype(np.uint8)), encoding, False)
+        complete = self._stated_encoding is not None and not needs_samples(self.graph)
+        return self._quantise(encoding.decode(noise.astype(np.uint8)), encoding, complete)
 
     def calibrated_like(self, other: Model) -> Model:
         """Takes over the weights and ranges of the same network at another input size."""

@@ -34,8 +34,8 @@ def read_model(path: Path) -> onnx.ModelProto:
 
 
 def start_session(model: bytes, *, optimise: bool = True) -> onnxruntime.InferenceSession:
+    onnxruntime.set_default_logger_severity(4)  # failures arrive as exceptions
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # failures arrive as exceptions
     options.intra_op_num_threads = 1
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

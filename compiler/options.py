@@ -10,8 +10,8 @@ import numpy as np
 from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
 from cnnc.hw.errors import BadInput
 
-from .graph import Encoding
 from .heads import Detection, parse_detection
+from .maps import Encoding
 
 SLOWEST_BAUD = 9600
 

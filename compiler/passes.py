@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .graph import FloatLayer, Graph, Map, Window
+from .graph import FloatLayer, Graph, Window
+from .maps import Map
 
 Merge = Callable[[FloatLayer, FloatLayer], FloatLayer | None]
 """One layer that does the work of a layer and of its only reader, if there is one."""
@@ -13,21 +14,28 @@ Merge = Callable[[FloatLayer, FloatLayer], FloatLayer | None]
 LARGEST_POOL = 256
 """Each tap of a pool is a step in the program, so larger windows go an axis at a time."""
 
+LONGEST_SUM = 14_400
+
 
 def _copies(layer: FloatLayer) -> bool:
-    """Whether the sums are just the source's values, padded or not."""
-    plain = replace(layer.window, pads=(0, 0)) == Window() and len(layer.sources) == 1
-    return plain and layer.depthwise and bool(np.all(layer.weights == 1)) and not layer.bias.any()
+    """Whether the sums are just the source's values in their places, padded or not."""
+    return layer.copies and layer.depthwise and replace(layer.window, pads=(0, 0)) == Window()
 
 
 def _pointwise(layer: FloatLayer) -> bool:
     """Whether each sum comes from the same pixel and channel of one source."""
-    same_size = layer.sum_size == layer.sources[0].size
+    same_size = layer.sum_size == layer.sources[0].size and layer.spread == (1, 1)
     return layer.window == Window() and layer.depthwise and len(layer.sources) == 1 and same_size
 
 
 def fold_padding(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
-    if not _copies(first) or first.activation or first.pooled or second.pool_pads:
+    if (
+        not _copies(first)
+        or first.activation
+        or first.pooled
+        or second.pool_pads
+        or second.spread != (1, 1)
+    ):
         return None
     top, left = np.add(first.window.pads, second.window.pads).tolist()
     return replace(second, sources=first.sources, window=replace(second.window, pads=(top, left)))
@@ -62,26 +70,83 @@ def fuse_max_pool(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     if not (second.pooled and _copies(second) and _pointwise(second)) or second.activation:
         return None
     overlaps = any(pool.kernel[i] > pool.strides[i] for i in range(2))
-    if first.pooled or second.pool_pads or overlaps or np.prod(pool.kernel) > 16:
+    if (
+        first.pooled
+        or first.spread != (1, 1)
+        or second.pool_pads
+        or overlaps
+        or np.prod(pool.kernel) > 16
+    ):
         return None
     return replace(first, output=second.output, pool=pool)
 
 
-MERGES: tuple[Merge, ...] = (fold_scale_and_shift, fuse_activation, fuse_max_pool, fold_padding)
+def adopt_encoding(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
+    """A copy that only states an encoding."""
+    if not (_copies(second) and _pointwise(second)) or second.activation or second.pooled:
+        return None
+    return replace(first, output=second.output)
+
+
+MERGES: tuple[Merge, ...] = (
+    adopt_encoding,
+    fuse_activation,
+    fold_scale_and_shift,
+    fuse_max_pool,
+    fold_padding,
+)
 
 
 def merge_layers(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
+    """A map whose encoding the model states is never merged away."""
     readers = graph.readers()
     producers: dict[Map, FloatLayer] = {}
     for layer in graph.layers:
-        source = layer.sources[0]
-        if len(layer.sources) == 1 and readers[source] == 1 and source in producers:
-            first = producers[source]
-            if merged := next(filter(None, (merge(first, layer) for merge in MERGES)), None):
-                del producers[source]
-                layer = replace(merged, kinds=first.kinds + layer.kinds)
+        first = producers.get(layer.sources[0])
+        alone = first and len(layer.sources) == 1 == readers[first.output] and not first.encoding
+        merges = (merge(first, layer) for merge in MERGES) if first and alone else ()
+        if first and (merged := next(filter(None, merges), None)):
+            del producers[first.output]
+            layer = replace(merged, kinds=first.kinds + layer.kinds, encoding=layer.encoding)
         producers[layer.output] = layer
     return replace(graph, layers=tuple(producers.values()))
+
+
+def split_long_sums(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
+    """A group's weights must be on chip together, so a huge kernel is summed a band at a time."""
+    layers: list[FloatLayer] = []
+    for layer in graph.layers:
+        window, count = layer.window, layer.weights[0, 0].size
+        rows = max(LONGEST_SUM * window.kernel[0] // count, 1)
+        if not layer.macs or rows >= window.kernel[0]:
+            layers.append(layer)
+            continue
+        tops = range(0, window.kernel[0], rows)
+        for top in tops:
+            weights = layer.weights[:, :, top : top + rows]
+            pads = window.pads[0] - top * window.dilations[0], window.pads[1]
+            part = replace(
+                layer,
+                output=replace(layer.output, name=f"{layer.output.name}/{top}"),
+                weights=weights,
+                bias=layer.bias * (top == 0),
+                window=replace(window, kernel=weights.shape[2:4], pads=pads),
+                macs=layer.macs * weights.shape[2] // window.kernel[0],
+            )
+            layers.append(part)
+        channels = layer.output.channels
+        total = FloatLayer(
+            name=layer.name,
+            kinds=("Sum",),
+            sources=tuple(part.output for part in layers[-len(tops) :]),
+            output=layer.output,
+            weights=np.ones((len(tops), channels, 1, 1, 1), np.float32),
+            bias=np.zeros(channels, np.float32),
+            sum_size=layer.sum_size,
+            groups=channels,
+        )
+        layers.append(total)
+    return replace(graph, layers=tuple(layers))
 
 
 def split_large_pools(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
@@ -90,7 +155,12 @@ def split_large_pools(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
         source, field = layer.sources[0], "pool" if layer.pooled else "window"
         window = getattr(layer, field)
         large = source.height * source.width > LARGEST_POOL and min(source.size) > 1
-        if layer.macs or not large or window.kernel != source.size or layer.output.size != (1, 1):
+        if (
+            ("Pool" not in layer.kinds[0] and "Reduce" not in layer.kinds[0])
+            or not large
+            or window.kernel != source.size
+            or layer.output.size != (1, 1)
+        ):
             layers.append(layer)
             continue
         row = Map(f"{layer.output.name}/columns", 1, source.width, source.channels)
@@ -108,7 +178,7 @@ def split_large_pools(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
     return replace(graph, layers=tuple(layers))
 
 
-PASSES = (split_large_pools, merge_layers)
+PASSES = (split_large_pools, split_long_sums, merge_layers)
 
 
 def simplify(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .graph import FixedLayer, Graph, Map
+from .graph import FixedLayer, Graph
+from .maps import Map
 
 
 def ceil_div(amount: int, unit: int) -> int:
@@ -67,17 +68,25 @@ class Placement:
 def shapes(graph: Graph[FixedLayer], inputs: list[Map], lanes: int) -> dict[Map, Placement]:
     """A placement at address 0 for each of ``inputs`` and each layer's output."""
 
-    def shape(map: Map, *, packed: bool = False, value_bytes: int = 1) -> Placement:
+    def depth(map: Map, *, packed: bool = False, value_bytes: int = 1) -> int:
         pixel = map.channels * value_bytes
         # The engine writes whole words, so its pixels must divide one. The host's need not.
-        depth = min(pixel if packed else 1 << (pixel - 1).bit_length(), lanes)
-        return Placement(map=map, lanes=lanes, depth=depth, value_bytes=value_bytes)
+        return min(pixel if packed else 1 << (pixel - 1).bit_length(), lanes)
 
-    added = {map for layer in graph.layers if len(layer.sources) > 1 for map in layer.sources}
-    placements = {map: shape(map, packed=map not in added) for map in inputs}
+    together = [layer.sources for layer in graph.layers if len(layer.sources) > 1]
+    depths = {map: depth(map, packed=not any(map in maps for maps in together)) for map in inputs}
+    value_bytes = {layer.output: 1 + layer.wide for layer in graph.layers}
     for layer in graph.layers:
-        placements[layer.output] = shape(layer.output, value_bytes=1 + layer.wide)
-    return placements
+        # Each phase of a spread layer writes its own pixels, so they cannot share a word.
+        alone = layer.spread[1] > 1
+        depths[layer.output] = lanes if alone else depth(layer.output, value_bytes=1 + layer.wide)
+    # The sources of one layer are walked with the same strides.
+    while uneven := [maps for maps in together if len({depths[map] for map in maps}) > 1]:
+        depths |= dict.fromkeys(uneven[0], max(depths[map] for map in uneven[0]))
+    return {
+        map: Placement(map=map, lanes=lanes, depth=depth, value_bytes=value_bytes.get(map, 1))
+        for map, depth in depths.items()
+    }
 
 
 def allocate(
@@ -97,7 +106,7 @@ def allocate(
     partners = {
         map: other
         for layer in graph.layers
-        if len(layer.sources) == 2
+        if len(layer.sources) == 2 and not layer.joins
         for map, other in (layer.sources, layer.sources[::-1])
     }
 

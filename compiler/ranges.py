@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from .graph import Encoding, FloatLayer, Function
-
-_WIDE_HEADROOM = 2
-"""Sixteen bits can spare one for values beyond those seen."""
+from .graph import Function
+from .maps import Encoding
 
 _CHANNEL_HEADROOM = 1.25
 _NARROWEST = 0.25
 """No channel's range is less than this share of its map's: it may be livelier on other data."""
 
 
-def _span(low: float, high: float, channels: int, top: int = 255) -> Encoding:
+def span(low: float, high: float, channels: int, top: int = 255) -> Encoding:
     """Covers ``low`` to ``high``, with zero exact so that it can be the padding."""
     low, high = min(float(low), 0), max(float(high), 0)
     scale = (high - low) / top or 1.0
@@ -22,15 +20,15 @@ def _span(low: float, high: float, channels: int, top: int = 255) -> Encoding:
 def input_encoding(samples: np.ndarray) -> Encoding:
     """Values that already lie on a grid of bytes, such as scaled pixels, stay exact."""
     channels = samples.shape[-1]
-    spanned = _span(samples.min(), samples.max(), channels)
+    spanned = span(samples.min(), samples.max(), channels)
     levels = np.union1d(samples, [0]).astype(np.float64)
     if 2 < len(levels) <= 256:
-        span = levels[-1] - levels[0]
-        count = np.rint(span / np.diff(levels).min())
-        steps = levels * count / span
+        width = levels[-1] - levels[0]
+        count = np.rint(width / np.diff(levels).min())
+        steps = levels * count / width
         if 128 <= count <= 255 and np.allclose(steps, np.rint(steps), rtol=0, atol=0.01):
             zero = np.rint(-steps[0] * 255 / count)
-            return Encoding(np.full(channels, span / count), np.full(channels, zero))
+            return Encoding(np.full(channels, width / count), np.full(channels, zero))
     return spanned
 
 
@@ -47,45 +45,35 @@ def _headroom(values: np.ndarray) -> float:
     return 1 + 4 / len(values)
 
 
-def output_encoding(layer: FloatLayer, values: np.ndarray, *, wide: bool) -> Encoding:
-    """For a layer with no activation, or one that clamps from zero up."""
-    low, high, channels = values.min(), values.max(), values.shape[-1]
-    ceiling = layer.activation.bounds[1] if layer.activation and layer.activation.bounds else np.inf
-    if high <= 0 and layer.activation:
-        high = min(ceiling, 1.0)
-    if wide:
-        high = min(high + (high - low) * (_WIDE_HEADROOM - 1), ceiling)
-        low = 0 if layer.activation else low - (high - low) / _WIDE_HEADROOM
-        return _span(low, high, channels, 0xFFFF)
-    whole = _span(low * _headroom(values), min(high * _headroom(values), ceiling), channels)
-    # Quiet channels get a finer step, which their readers take into their weights.
+def clamped_range(values: np.ndarray, ceiling: float = np.inf) -> Encoding:
+    low, high = values.min() * _headroom(values), values.max() * _headroom(values)
+    return span(low, min(high if low or high else 1, ceiling), values.shape[-1])
+
+
+def wide_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
+    """Sixteen bits can spare some for values beyond those seen."""
+    low, high = values.min(), values.max()
+    spare = high - low or 1
+    return span(max(low - spare, floor), min(high + spare, ceiling), values.shape[-1], 0xFFFF)
+
+
+def by_channel(whole: Encoding, values: np.ndarray) -> Encoding:
+    """Quiet channels get a finer step, which their readers take into their weights."""
     share = _share_needed(whole, values) * _CHANNEL_HEADROOM * _headroom(values)
     return Encoding(whole.scale * np.clip(share, _NARROWEST, 1), whole.zero)
 
 
-def inherited_encoding(source: Encoding, values: np.ndarray, *, shrink: bool) -> Encoding:
-    """For a pool. Every channel keeps its zero and its place among the others."""
-    if np.ptp(source.zero) or source.zero[0] % 1:
-        return _span(values.min(), values.max(), values.shape[-1])
-    margin = _CHANNEL_HEADROOM * _headroom(values)
-    share = np.clip(_share_needed(source, values).max() * margin, 1 / 16, 1) if shrink else 1
-    return Encoding(source.scale * share, source.zero)
+def shrunk(source: Encoding, values: np.ndarray) -> Encoding:
+    """For an average. Every channel keeps its zero and its place among the others."""
+    share = _share_needed(source, values).max() * _CHANNEL_HEADROOM * _headroom(values)
+    return Encoding(source.scale * np.clip(share, 1 / 16, 1), source.zero)
 
 
-def table_for(
-    function: Function, sums: np.ndarray, values: np.ndarray
-) -> tuple[Encoding, Encoding, np.ndarray]:
-    """The encodings before and after a table, and the table."""
-    channels = values.shape[-1]
-    # Where the function has flattened out, as tanh does, entries would be wasted.
-    grid = np.linspace(sums.min(), sums.max(), 4097)
+def table_range(function: Function, sums: np.ndarray) -> Encoding:
+    """For the values that go into a table. None is spent where it has flattened, as tanh does."""
+    grid = np.linspace(sums.min() * _headroom(sums), sums.max() * _headroom(sums), 4097)
     curve = function.apply(grid)
-    after = _span(min(curve.min(), values.min()), max(curve.max(), values.max()), channels)
-    moved = [np.flatnonzero(abs(curve - end) > after.scale[0] / 2) for end in curve[[0, -1]]]
-    low, high = grid[[0, -1]]
+    moved = [np.flatnonzero(abs(curve - end) > np.ptp(curve) / 510) for end in curve[[0, -1]]]
     if all(map(len, moved)):
-        low, high = grid[moved[0][0] - 1], grid[moved[1][-1] + 1]
-    before = _span(low, high, channels)
-    entries = function.apply((np.arange(256) - before.zero[0]) * before.scale[0])
-    table = np.clip(np.rint(entries / after.scale[0] + after.zero[0]), 0, 255).astype(np.uint8)
-    return before, after, table
+        grid = grid[moved[0][0] - 1 : moved[1][-1] + 2]
+    return span(grid.min(), grid.max(), sums.shape[-1])

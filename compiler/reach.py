@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .graph import FixedLayer, Graph, Map, Pair
+from .graph import FixedLayer, Graph
+from .maps import Map, Pair
 from .masks import Axis, Mask
 from .placement import Placement, ceil_div
 
@@ -60,7 +61,9 @@ class Reach:
         def axis(i: int) -> Axis:
             low = -pool.pads[i] * window.strides[i] - window.pads[i]
             high = window.reach(i, pool.reach(i, cell[i])) - 1
-            return Axis(cell[i] * pool.strides[i] * window.strides[i], low, high, unit[i])
+            return Axis(
+                cell[i] * pool.strides[i] * window.strides[i], low, high, unit[i] * layer.spread[i]
+            )
 
         return axis(0), axis(1)
 

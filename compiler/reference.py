@@ -11,7 +11,9 @@ from threadpoolctl import ThreadpoolController
 
 from cnnc.hw.isa import GUARD_BITS, MANTISSA_POINT
 
-from .graph import FixedLayer, Graph, Layer, Map, Pair, Window
+from .graph import FixedLayer, Graph, Layer, Window
+from .host import HostStep
+from .maps import Map, Pair
 
 _PATCH_ELEMENTS = 1 << 20
 """Samples are taken in chunks whose patches stay about this small, and so in the cache."""
@@ -20,15 +22,18 @@ one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 """These products are too small to share out, and on a busy machine trying is 50 times slower."""
 
 
-def patches(x: np.ndarray, window: Window, size: Pair, pad: np.ndarray | float) -> np.ndarray:
+def patches(
+    x: np.ndarray, window: Window, size: Pair, pad: np.ndarray | float, spread: Pair = (1, 1)
+) -> np.ndarray:
     """A view of samples, rows, columns, kernel rows, kernel columns, channels."""
-    if window.overhangs(x.shape[1:3], size):
-        top, left = window.pads
-        height, width = (max(window.reach(i, size[i]), x.shape[1 + i]) for i in range(2))
+    if spread != (1, 1) or window.overhangs(x.shape[1:3], size):
+        top, left = (max(amount, 0) for amount in window.pads)
+        rows, columns = ((x.shape[1 + i] - 1) * spread[i] + 1 for i in range(2))
+        height, width = max(window.reach(0, size[0]), rows), max(window.reach(1, size[1]), columns)
         padded = np.empty((len(x), top + height, left + width, x.shape[3]), x.dtype)
         padded[:] = pad
-        padded[:, top : top + x.shape[1], left : left + x.shape[2]] = x
-        x = padded
+        padded[:, top : top + rows : spread[0], left : left + columns : spread[1]] = x
+        x = padded[:, top - window.pads[0] :, left - window.pads[1] :]
     sample, row, column, channel = x.strides
     steps = (row * step[0] for step in (window.strides, window.dilations))
     row_step, row_tap = steps
@@ -50,7 +55,9 @@ def patches(x: np.ndarray, window: Window, size: Pair, pad: np.ndarray | float) 
 def _chunk_sums(
     layer: Layer, x: np.ndarray, weights: np.ndarray, pad: np.ndarray | float
 ) -> np.ndarray:
-    windows = patches(x.astype(weights.dtype, copy=False), layer.window, layer.sum_size, pad)
+    windows = patches(
+        x.astype(weights.dtype, copy=False), layer.window, layer.sum_size, pad, layer.spread
+    )
     if layer.depthwise and layer.groups > 1:
         return np.einsum("nyxijc,ijc->nyxc", windows, weights[..., 0].transpose(1, 2, 0).copy())
     by_group = zip(np.split(windows, layer.groups, 5), np.split(weights, layer.groups), strict=True)
@@ -62,6 +69,8 @@ def convolve(
     layer: Layer, sources: Sequence[np.ndarray], weights: np.ndarray, pad: np.ndarray | float
 ) -> np.ndarray:
     """The layer's sums without their bias, in the type of ``weights``."""
+    if layer.joins:
+        sources = [np.concatenate(sources, axis=3)]
     per_sample = np.prod(layer.sum_size) * np.prod(layer.window.kernel) * sources[0].shape[3]
     step = max(_PATCH_ELEMENTS // per_sample, 1)
 
@@ -114,13 +123,18 @@ class Reference:
 
     def __init__(self, graph: Graph[FixedLayer]) -> None:
         self.graph = graph
-        self._weights = [exact_weights(layer.weights) for layer in graph.layers]
+        self._order = graph.in_order()
+        self._weights = {layer: exact_weights(layer.weights) for layer in graph.layers}
 
     @one_thread
     def run(self, samples: np.ndarray) -> dict[Map, np.ndarray]:
         """Every map of the graph, for uint8 ``samples``."""
         maps = {self.graph.input: samples}
-        for layer, weights in zip(self.graph.layers, self._weights, strict=True):
-            sums = convolve(layer, [maps[source] for source in layer.sources], weights, layer.pad)
-            maps[layer.output] = finish(layer, requantise(layer, sums))
+        for node in self._order:
+            sources = [maps[source] for source in node.sources]
+            if isinstance(node, HostStep):
+                maps[node.output] = node.run_stored(sources)
+            else:
+                sums = convolve(node, sources, self._weights[node], node.pad)
+                maps[node.output] = finish(node, requantise(node, sums))
         return maps

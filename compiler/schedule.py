@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import BadInput
 
-from .graph import FixedLayer, Graph, Map
+from .graph import FixedLayer, Graph
+from .host import HostStep
 from .jobs import DoesNotFit
+from .maps import Map
 from .placement import ceil_div
 from .skipping import SkipPlan, plan_skipping
 from .stage import Stage, plan_stage
@@ -43,6 +46,8 @@ class Schedule:
     config: EngineConfig
     input: Map
     pages: tuple[Page, ...]
+    steps: dict[Map, HostStep]
+    """What the host runs to get each map that a page reads and no page makes."""
 
     @property
     def paged(self) -> bool:
@@ -55,12 +60,19 @@ class Schedule:
     @cached_property
     def skipping(self) -> SkipPlan | None:
         """The plan for video. A paged model leaves no room to keep anything between frames."""
-        return None if self.paged else plan_skipping(self.pages[0].stage)
+        return None if self.paged or self.steps else plan_skipping(self.pages[0].stage)
 
 
 def schedule(config: EngineConfig, graph: Graph[FixedLayer]) -> Schedule:
+    steps = {step.output: step for step in graph.steps}
+    for_host = {*graph.outputs, *(map for step in graph.steps for map in step.sources)}
+    # A stage ends where the host has work to do.
+    order = graph.in_order()
+    after_host = {b for a, b in pairwise(order) if isinstance(a, HostStep)}
+    breaks = [index for index, layer in enumerate(graph.layers) if layer in after_host]
+
     def stage(first: int, end: int) -> Stage:
-        later = {*graph.outputs, *(map for layer in graph.layers[end:] for map in layer.sources)}
+        later = {*for_host, *(map for layer in graph.layers[end:] for map in layer.sources)}
         layers = graph.layers[first:end]
         outputs = tuple(layer.output for layer in layers if layer.output in later)
         return plan_stage(config, Graph(graph.input, layers, outputs))
@@ -69,8 +81,8 @@ def schedule(config: EngineConfig, graph: Graph[FixedLayer]) -> Schedule:
     first = 0
     while first < len(graph.layers):
         # Bisect for the most layers that fit, trying all of them first.
-        fits, best, too_many = first, None, len(graph.layers) + 1
-        end = len(graph.layers)
+        end = next((index for index in breaks if index > first), len(graph.layers))
+        fits, best, too_many = first, None, end + 1
         while fits + 1 < too_many:
             try:
                 fits, best = end, stage(first, end)
@@ -79,7 +91,7 @@ def schedule(config: EngineConfig, graph: Graph[FixedLayer]) -> Schedule:
             end = (fits + too_many) // 2
         pages += [Page(best, {})] if best else _split(config, graph.layers[first])
         first = max(fits, first + 1)
-    return Schedule(config, graph.input, tuple(pages))
+    return Schedule(config, graph.input, tuple(pages), steps)
 
 
 def _split(config: EngineConfig, layer: FixedLayer) -> list[Page]:
@@ -122,23 +134,26 @@ def _part(layer: FixedLayer, output: Map, region: Region) -> tuple[FixedLayer, d
     first_sum = region.row * pool.strides[0] - pool.pads[0]
     sums_end = pool.reach(0, region.row + output.height)
     top = first_sum * window.strides[0] - window.pads[0]
-    first_row = min(max(top, 0), source.height - 1)
-    height = max(min(window.reach(0, sums_end), source.height) - first_row, 1)
+    spread = layer.spread[0]
+    first_row = min(max(ceil_div(top, spread), 0), source.height - 1)
+    height = max(min(ceil_div(window.reach(0, sums_end), spread), source.height) - first_row, 1)
 
     per_group, inputs = layer.output.channels // layer.groups, layer.weights.shape[-1]
     first_input, groups = region.channel // per_group * inputs, ceil_div(output.channels, per_group)
-    regions = {
-        Map(map.name, height, map.width, groups * inputs): Region(map, first_row, first_input)
+    sources = tuple(
+        Map(map.name, height, map.width, map.channels if layer.joins else groups * inputs)
         for map in layer.sources
-    }
+    )
+    wholes = (Region(map, first_row, first_input) for map in layer.sources)
+    regions = dict(zip(sources, wholes, strict=True))
     chosen = slice(region.channel, region.channel + output.channels)
     part = replace(
         layer,
-        sources=tuple(Map(m.name, height, m.width, groups * inputs) for m in layer.sources),
+        sources=sources,
         output=output,
         groups=groups,
         # A padded pool follows an identity, so its padding can move to the window.
-        window=replace(window, pads=(first_row - top, window.pads[1])),
+        window=replace(window, pads=(first_row * spread - top, window.pads[1])),
         pool=replace(pool, pads=(0, pool.pads[1])),
         sum_size=(sums_end - first_sum, layer.sum_size[1]),
         pad=layer.pad[first_input:][: groups * inputs],

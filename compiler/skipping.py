@@ -8,8 +8,9 @@ import numpy as np
 
 from cnnc.hw.config import BATCH_SIZES, MASK_WORDS, EngineConfig
 
-from .graph import FixedLayer, Graph, Map
+from .graph import FixedLayer, Graph
 from .jobs import DoesNotFit, Job
+from .maps import Map
 from .masks import Mask
 from .placement import Placement, allocate, ceil_div, end_address, shapes
 from .reach import Reach, evaluate
@@ -75,6 +76,12 @@ class _Planner:
             layer.output: sum(job.cycles() for job in jobs)
             for layer, jobs in zip(self.graph.layers, dense.jobs, strict=True)
         }
+        # A mask covers one walk of the whole map, which is not how these are computed.
+        self._unmaskable = {
+            layer.output
+            for layer, jobs in zip(self.graph.layers, dense.jobs, strict=True)
+            if layer.spread != (1, 1) or any(job.rows != layer.output.height for job in jobs)
+        }
         segment = self.config.segment_bytes
         self._room = (
             self.config.memory_bytes - ceil_div(len(dense.image.weights), segment) * segment
@@ -104,7 +111,7 @@ class _Planner:
 
     def _computed(self, resident: frozenset[Map]) -> dict[Map, Mask | None]:
         """While the masks do not fit, the layers that do least work for theirs go without."""
-        lanes, whole = self.config.lanes, set[Map]()
+        lanes, whole = self.config.lanes, set(self._unmaskable)
         while True:
             computed = self.reach.computed(resident, whole)
             work: Counter[Mask] = Counter()
@@ -149,7 +156,7 @@ class _Planner:
         for layer, layer_jobs in zip(graph.layers, jobs, strict=True):
             mask = computed[layer.output]
             for job in layer_jobs:
-                if mask and (job.rows, job.columns) == mask.size:
+                if mask:
                     place = {"mask": masks[mask].address, "mask_row": masks[mask].row_pitch}
                     fields = {name: value // config.lanes for name, value in place.items()}
                     job = replace(job, fields=job.fields | fields | {"masked": 1})

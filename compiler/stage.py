@@ -7,10 +7,11 @@ import numpy as np
 
 from cnnc.hw.config import TABLE_COUNT, EngineConfig
 
-from .graph import FixedLayer, Graph, Map
+from .graph import FixedLayer, Graph
 from .jobs import DoesNotFit, Job
+from .maps import Map
 from .placement import Placement, allocate, ceil_div, end_address, shapes
-from .tiling import Tiler
+from .tiling import layer_jobs
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,7 @@ def tile(
     jobs = []
     for layer in graph.layers:
         table = (identity if layer.table is None else layer.table).tobytes()
-        sources = [placements[source] for source in layer.sources]
-        tiler = Tiler(config, layer, sources, placements[layer.output])
-        jobs.append(tiler.jobs(tables.setdefault(table, len(tables))))
+        jobs.append(layer_jobs(config, layer, placements, tables.setdefault(table, len(tables))))
     if len(tables) > TABLE_COUNT:
         raise DoesNotFit(f"it needs more than {TABLE_COUNT - 1} activation tables")
     return tuple(jobs), b"".join(tables)

@@ -12,9 +12,11 @@ import numpy as np
 
 from cnnc.hw.errors import BadInput
 
-from .graph import Encoding, FixedLayer, Graph, Map, View, Window
+from .graph import FixedLayer, Graph, Window
 from .heads import Detection, Head
-from .lowering import HostNode, Interface, Port
+from .host import HostStep
+from .lowering import HostNode, Interface
+from .maps import Encoding, Map, Port, View
 from .model import Model
 from .options import Options
 from .quantiser import Quantised
@@ -23,7 +25,9 @@ FORMAT_VERSION = 1
 MODEL_FILE = "compiled.npz"
 
 _RECORDS = (Encoding, FixedLayer, Graph, HostNode, Interface, Map, Model, Options, Port, Quantised)
-_TYPES = {record.__name__: record for record in (*_RECORDS, View, Window, Detection, Head)}
+_TYPES = {
+    record.__name__: record for record in (*_RECORDS, View, Window, Detection, Head, HostStep)
+}
 """The only types that a file can name. Their fields are part of the format."""
 
 

@@ -18,16 +18,19 @@ class Sites:
     columns: tuple[int, ...]
     multiplier_rows: tuple[int, ...]
     ram_rows: tuple[int, ...]
+    reset: str
+    """A flip-flop among the control logic, which settles below the lanes."""
 
 
 ECP5_85F = Sites(
     columns=(4, 13, 22, 31, 40, 49, 58, 69, 78, 87, 96, 105, 114),
     multiplier_rows=(10, 34, 58),
     ram_rows=(22, 46, 70, 82),
+    reset="X62/Y76/SLICEA.FF0",
 )
 
 
-def place_cells(cells: dict[str, Any], config: EngineConfig, sites: Sites) -> None:
+def place_cells(module: dict[str, Any], config: EngineConfig, sites: Sites) -> None:
     """Gives a ``BEL`` to the lanes' cells in a Yosys netlist. The spare chain is in the middle."""
     across = 4 * len(sites.columns)
     width, middle = across // (config.lanes + 1), config.lanes // 2
@@ -58,7 +61,10 @@ def place_cells(cells: dict[str, Any], config: EngineConfig, sites: Sites) -> No
             lane, 1 + odd * config.segments + segment
         ),
     }
-    for name, cell in cells.items():
+    for name, cell in module["cells"].items():
+        # Else the reset's last register stays by the PLL, and is the slowest path on the chip.
+        if cell["connections"].get("Q") == module["netnames"]["reset"]["bits"][-1:]:
+            cell["attributes"]["BEL"] = sites.reset
         if cell["type"] in ("MULT18X18D", "DP16KD"):
             for pattern, rule in rules.items():
                 if found := re.search(pattern, name):

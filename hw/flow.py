@@ -82,7 +82,7 @@ def synthesise(board: Board, baud: int, folder: Path) -> list[str]:
     run_yosys(_SYNTHESIS, folder)
     if board.sites:
         netlist = json.loads((folder / "top.json").read_bytes())
-        place_cells(netlist["modules"]["top"]["cells"], board.engine, board.sites)
+        place_cells(netlist["modules"]["top"], board.engine, board.sites)
         (folder / "top.json").write_text(json.dumps(netlist), "utf-8")
     family, size = platform.device.split("-")
     return [

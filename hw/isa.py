@@ -20,6 +20,7 @@ INSTRUCTION = StructLayout(
         "last_row": ROW_INDEX,
         "last_group": 10,
         "target": WORD_ADDRESS,
+        "target_column": 4,
         "target_row": 14,
         "target_group": WORD_ADDRESS,
         # Where each position's window starts, in bytes.
@@ -63,7 +64,7 @@ CHANNEL = StructLayout({"bias": signed(32), "mantissa": 16, "shift": 4, "unused"
 
 GUARD_BITS = 8
 MANTISSA_POINT = 14
-"""A result is ``sat16(sat16((sum + bias << GUARD_BITS) >> 2 * shift) * mantissa >> 14)``."""
+"""A result is ``sat16(sat16((sum + bias) * 2**8 // 4**shift) * mantissa // 2**14)``."""
 
 WEIGHT_OFFSET = 128
 """The array adds this to each weight, which makes every operand unsigned."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cnnc.compiler.graph import Map
+from cnnc.compiler.maps import Map
 from cnnc.compiler.heads import ROLES, Detection, Head
 from cnnc.hw.errors import BadInput
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnnc.compiler.graph import Map
+from cnnc.compiler.maps import Map
 from cnnc.compiler.reach import TILE
 from cnnc.compiler.schedule import Page, Schedule
 from cnnc.compiler.skipping import SkipPlan
@@ -138,6 +138,8 @@ class Driver:
         for page in self.schedule.pages:
             stage = page.stage
             self.load(stage)
+            for part in stage.inputs:
+                self._run_host_steps(page.region(part).map, maps)
             reads = [Transfer(stage.placements[map]) for map in stage.graph.outputs]
             answer = self.execute(page, input_requests(page, maps), stage.routine(), reads)
             cycles += answer.cycles
@@ -147,6 +149,13 @@ class Driver:
                     maps[region.map] = np.zeros(region.map.shape, values.dtype)
                 maps[region.map][region.index(part)] = values
         return Answer(maps, cycles)
+
+    def _run_host_steps(self, wanted: Map, maps: dict[Map, np.ndarray]) -> None:
+        if wanted not in maps:
+            step = self.schedule.steps[wanted]
+            for source in step.sources:
+                self._run_host_steps(source, maps)
+            maps[wanted] = step.run_stored([maps[source][None] for source in step.sources])[0]
 
     def _update(self, frame: np.ndarray, plan: SkipPlan) -> Answer:
         stage, tiles, runs = plan.stage, None, None

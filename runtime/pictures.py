@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from cnnc.compiler.graph import Map
+from cnnc.compiler.maps import Map
 from cnnc.hw.errors import BadInput
 
 from .sources import Source

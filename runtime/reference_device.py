@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cnnc.compiler.graph import FixedLayer, Graph, Map
+from cnnc.compiler.graph import FixedLayer, Graph
+from cnnc.compiler.maps import Map
 from cnnc.compiler.reference import Reference
 from cnnc.compiler.schedule import Page, Schedule
 from cnnc.compiler.stage import Routine

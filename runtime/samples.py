@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cnnc.compiler.graph import Map
+from cnnc.compiler.maps import Map
 from cnnc.compiler.model import FloatModel, Model
 from cnnc.compiler.options import Options
 from cnnc.hw.errors import BadInput
 
 from .sources import Source
-from .tensors import tensor_to_map
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def samples(source: Source, model: Model) -> Iterator[Sample]:
     encoding = model.quantised.encodings[port.view.map]
 
     def from_tensor(tensor: np.ndarray) -> Sample:
-        steps = encoding.encode(tensor_to_map(port, tensor))
+        steps = encoding.encode(port.values(tensor))
         limited = np.clip(steps, 0, 255)
         return Sample(
             limited.astype(np.uint8), None, tensor, int(np.count_nonzero(limited != steps))
@@ -64,5 +63,5 @@ def calibrate(model: FloatModel, source: Source) -> Model:
     if source.pictures and pixels:
         maps = [pixels.decode(pixel_map(x, model.graph.input, model.options)) for x in chosen]
     else:
-        maps = [tensor_to_map(model.interface.input, x) for x in chosen]
+        maps = [model.interface.input.values(x) for x in chosen]
     return model.calibrated(maps, source.name)

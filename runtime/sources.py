@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnc.compiler.lowering import Port
+from cnnc.compiler.maps import Port
 from cnnc.hw.errors import BadInput
 
 _ARRAY_NAME = re.compile(r"(.*?\.np[yz])(?::(.*))?", re.IGNORECASE)

@@ -4,25 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cnnc.compiler.graph import Map
-from cnnc.compiler.lowering import Port
+from cnnc.compiler.maps import Map
 from cnnc.compiler.model import Model
 from cnnc.compiler.onnx_file import start_session
 
 
-def tensor_to_map(port: Port, tensor: np.ndarray) -> np.ndarray:
-    values = np.empty(port.view.map.elements, np.float32)
-    values[port.view.index.ravel()] = tensor.ravel()
-    return values.reshape(port.view.map.shape)
-
-
-def map_to_tensor(port: Port, values: np.ndarray) -> np.ndarray:
-    return values.ravel()[port.view.index].astype(port.dtype)
-
-
 def input_tensor(model: Model, stored: np.ndarray) -> np.ndarray:
     port = model.interface.input
-    return map_to_tensor(port, model.quantised.encodings[port.view.map].decode(stored))
+    return port.tensor(model.quantised.encodings[port.view.map].decode(stored))
 
 
 def join_samples(tensors: list[np.ndarray]) -> np.ndarray:
@@ -54,7 +43,7 @@ class HostSide:
         """``stored`` is the frame that gave ``maps``, and ``tensor`` its original, if any."""
         values = {map: self.encodings[map].decode(data) for map, data in maps.items()}
         results = {
-            port.name: map_to_tensor(port, values[port.view.map]) for port in self.interface.results
+            port.name: port.tensor(values[port.view.map]) for port in self.interface.results
         }
         if self._tail is None:
             return {name: results[name] for name in self.interface.outputs}

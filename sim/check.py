@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cnnc.compiler.graph import FixedLayer, Graph, Map
+from cnnc.compiler.graph import FixedLayer, Graph
+from cnnc.compiler.maps import Map
 from cnnc.compiler.reference import Reference
 from cnnc.runtime.driver import Driver, input_requests
 from cnnc.runtime.transfers import Transfer

@@ -131,8 +131,58 @@ def perceptron():
 
 def host_tail():
     n = Net(3, 7, 10)
-    x = n.node("Erf", n.conv("x", 3, 3, **SAME))
+    x = n.node("Cos", n.conv("x", 3, 3, **SAME))
     return n.model(n.node("Mul", x, n.node("Relu", "x")))
+
+
+def shuffled():
+    """A ShuffleNet block, then a DenseNet join of maps with different zero points."""
+    n = Net(3, 10, 13)
+    x = n.conv("x", 3, 12, then="Relu", **SAME)
+    kept, worked = (n.node("Slice", x, [start], [start + 6], [1]) for start in (0, 6))
+    x = n.node("Concat", kept, n.conv(worked, 6, 6, then="Relu", **SAME), axis=1)
+    x = n.node("Transpose", n.node("Reshape", x, [1, 2, 6, 10, 13]), perm=[0, 2, 1, 3, 4])
+    x = n.node("Reshape", x, [1, 12, 10, 13])
+    x = n.node("Concat", x, n.conv(x, 12, 21, **SAME), "x", axis=1)
+    return n.model(n.conv(n.node("Gather", x, np.arange(35, 2, -1), axis=1), 33, 5, **SAME))
+
+
+def upsampling():
+    n = Net(2, 12, 18)
+    skip = n.conv("x", 2, 6, then="Relu", **SAME)
+    x = n.conv(skip, 6, 18, strides=[2, 3], then="Relu", **SAME)
+    wide = n.node("Resize", x, np.zeros(0), [1.0, 1, 2, 3], mode="nearest")
+    x = n.node(
+        "ConvTranspose",
+        x,
+        n.normal(18, 2, 3, 4, fan_in=18),
+        n.normal(4),
+        group=2,
+        strides=[2, 3],
+        pads=[1, 0, 0, 1],
+    )
+    x = n.conv(n.node("Concat", x, skip, wide, axis=1), 28, 8, **SAME)
+    gaps = n.node("ConvTranspose", x, n.normal(8, 3, 1, 2), strides=[3, 2], dilations=[1, 3])
+    return n.model(n.node("DepthToSpace", x, blocksize=2, mode="CRD"), gaps)
+
+
+def gated():
+    """SiLU and hard-swish spelled out, and PReLU."""
+    n = Net(3, 9, 12)
+    x = n.conv("x", 3, 7)
+    x = n.conv(n.node("Mul", x, n.node("Sigmoid", x)), 7, 18)
+    gate = n.node("Clip", n.node("Add", x, 3.0), 0.0, 6.0)
+    x = n.conv(n.node("Div", n.node("Mul", x, gate), 6.0), 18, 5)
+    return n.model(n.node("PRelu", x, n.normal(5, 1, 1)))
+
+
+def interrupted():
+    """The host has work to do before, between and after the device's layers."""
+    n = Net(3, 12, 15)
+    x = n.conv(n.node("LRN", "x", size=3, alpha=0.5), 3, 8, then="Relu", **SAME)
+    gate = n.conv(n.node("GlobalAveragePool", x), 8, 8, (1, 1), then="Sigmoid")
+    x = n.conv(n.node("Mul", x, gate), 8, 9, **SAME)
+    return n.model(n.conv(n.node("Slice", x, [1, 2], [11, 15], [2, 3], [2, 1]), 9, 20))
 
 
 def too_big():
@@ -160,6 +210,10 @@ NETWORKS = {
         signal,
         perceptron,
         host_tail,
+        shuffled,
+        upsampling,
+        gated,
+        interrupted,
     )
 }
 

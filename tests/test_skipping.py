@@ -50,13 +50,15 @@ def test_outputs_stay_exact(name, engine, compiled, rtl):
         assert counted[1] < 0.5 * counted[0]
 
 
-@pytest.mark.parametrize(("size", "share"), [((40, 46), 0.3), ((46, 52), 1.05)])
-def test_maps_that_cannot_stay_resident_are_recomputed_with_their_halos(size, share, compiled, rtl):
+@pytest.mark.parametrize(("size", "width", "share"), [((24, 30), 24, 0.3), ((46, 52), 8, 1.05)])
+def test_maps_that_cannot_stay_resident_are_recomputed_with_their_halos(
+    size, width, share, compiled, rtl
+):
     """At the larger size few masks fit either."""
     net = Net(1, *size)
-    a = net.conv("x", 1, 8, then="Relu", **SAME)
-    b = net.node("Add", a, net.conv(net.conv(a, 8, 2, then="Relu", **SAME), 2, 8, **SAME))
-    c = net.conv(b, 8, 16, strides=[2, 2], then="Relu", **SAME)
+    a = net.conv("x", 1, width, then="Relu", **SAME)
+    b = net.node("Add", a, net.conv(net.conv(a, width, 2, then="Relu", **SAME), 2, width, **SAME))
+    c = net.conv(b, width, 16, strides=[2, 2], then="Relu", **SAME)
     model = net.model(net.conv(net.conv(c, 16, 16, then="Relu", **SAME), 16, 2, **SAME))
     graph = compiled(model).model.quantised.graph
     driver = rtl(graph, SMALL)

@@ -3,24 +3,18 @@
 from amaranth.build import Platform
 from amaranth.hdl import Cat, Module, Mux, Signal, signed
 from amaranth.lib import wiring
-from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
-from ..cells.pipeline import BROADCAST_LATENCY, Value, broadcast, delay, register, select
+from ..cells.pipeline import Value, delay, register
 from ..config import EngineConfig
-from ..isa import BYTE_ADDRESS, INSTRUCTION
+from ..isa import INSTRUCTION
 from .datapath import Datapath
 from .memory import BankedMemory
+from .ports import ACCESS, share_weight_port, share_write_port
 from .program import ProgramReader
 from .sequencer import Sequencer
 from .walker import Walker
 from .window import Window
-
-ACCESS = StructLayout(
-    {"address": BYTE_ADDRESS, "data": 8, "read": 1, "memory": 1, "program": 1, "tables": 1}
-)
-"""One byte to read from memory, or to write to the place whose flag is set."""
 
 HOST = wiring.Signature(
     {
@@ -87,10 +81,14 @@ class Engine(wiring.Component):
             ]
 
         weight_row = delay(m, beat.weight_row, window.latency - memory.latency - 2)
-        self._read(m, memory, access, weight_row)
+        read_valid, read_data = share_weight_port(m, memory, access, weight_row)
+        m.d.comb += [
+            self.host.read_valid.eq(delay(m, read_valid, _TRAVEL)),
+            self.host.read_data.eq(delay(m, read_data, _TRAVEL)),
+        ]
         writes = delay(m, beat.writes, datapath.latency)
         target = delay(m, walker.position.target, datapath.latency)
-        self._write(m, memory, access, writes, target, datapath.results)
+        share_write_port(m, memory, access, writes=writes, target=target, results=datapath.results)
 
         mark = walker.mark
         m.d.comb += [
@@ -126,6 +124,7 @@ class Engine(wiring.Component):
             reader.entry.eq(register(m, host.entry)),
             reader.fetch.eq(register(m, advance & ~left[-1])),
             sequencer.start.eq(register(m, start)),
+            # Five more make the count a whole number of drains, as the cycle model has it.
             host.done.eq(delay(m, drained & left[-1], 5)),
         ]
 
@@ -137,55 +136,3 @@ class Engine(wiring.Component):
             m.d.sync += cycles.eq(Mux(run, 0, cycles + 1))
         m.d.comb += host.cycles.eq(cycles)
         return instruction
-
-    def _read(self, m: Module, memory: BankedMemory, access: Value, weight_row: Value) -> None:
-        """The host reads through the weights' port."""
-        low = exact_log2(2 * self.config.lanes)
-        m.d.comb += memory.weight_row.eq(
-            register(m, Mux(access.read, access.address[low:], weight_row))
-        )
-        choices = [register(m, pair[odd]) for odd in range(2) for pair in memory.weights]
-        latency = memory.latency + 2
-        # Within each lane first, then among neighbours: the lanes lie all over the chip.
-        lanes = self.config.lanes
-        odd = delay(m, access.address[low - 1], latency - 1)
-        choices = [
-            register(m, Mux(register(m, odd, keep=True), choices[lanes + lane], choices[lane]))
-            for lane in range(lanes)
-        ]
-        latency += 1
-        for bit in range(0, low - 1, 2):
-            digit = delay(m, access.address[bit : min(bit + 2, low - 1)], latency - 1)
-            choices = [
-                register(m, register(m, select(register(m, digit, keep=True), choices[i : i + 4])))
-                for i in range(0, len(choices), 4)
-            ]
-            latency += 2
-        m.d.comb += [
-            self.host.read_data.eq(delay(m, choices[0], _TRAVEL)),
-            self.host.read_valid.eq(delay(m, access.read, latency + _TRAVEL)),
-        ]
-
-    def _write(
-        self,
-        m: Module,
-        memory: BankedMemory,
-        access: Value,
-        writes: Value,
-        target: Value,
-        results: Value,
-    ) -> None:
-        """Results and the host's bytes share the write port."""
-        lanes = self.config.lanes
-        low = exact_log2(lanes)
-        access = register(m, access)
-        copies = broadcast(m, Cat(access.data, access.memory), lanes, share=2)
-        late = delay(m, access, BROADCAST_LATENCY)
-        columns = Cat(writes | (late.memory & (late.address[:low] == i)) for i in range(lanes))
-        m.d.comb += [
-            memory.write_word.eq(register(m, Mux(late.memory, late.address[low:], target))),
-            memory.write_columns.eq(register(m, columns)),
-            memory.writing.eq(register(m, writes | late.memory)),
-        ]
-        for data, copy, result in zip(memory.write_data, copies, results, strict=True):
-            m.d.comb += data.eq(register(m, Mux(copy[8], copy[:8], result)))

@@ -1,7 +1,7 @@
 """Lists the positions that an instruction computes, in batches."""
 
 from amaranth.build import Platform
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
@@ -127,7 +127,7 @@ class Walker(wiring.Component):
         position = Signal(POSITION, reset_less=True)
         m.d.sync += [
             position.source.eq(source + byte),
-            position.target.eq(target + along_row(len(instruction.last_column), Const(1))),
+            position.target.eq(target + along_row(WORD_ADDRESS, instruction.target_column)),
             position.byte.eq(byte),
             position.row.eq(register(m, row)),
         ]

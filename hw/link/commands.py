@@ -41,7 +41,8 @@ class Commands(wiring.Component):
         # After a reset no number is right, so a host cannot go on as if its model were loaded.
         expected, greeted = Signal(8), Signal()
         in_sequence = register(m, greeted & (request.sequence == expected))
-        left = Signal(REQUEST.size // 8, init=-1 % 2 ** (REQUEST.size // 8))  # a bit for each byte
+        # `left` and `message_left` have a bit for each byte that is still to come, or to go.
+        left = Signal(REQUEST.size // 8, init=2 ** (REQUEST.size // 8) - 1)
         message = Signal(REPLY.size + 8 * ID_BYTES, reset_less=True)
         message_left = Signal(len(message) // 8)
         corner, row, address = (Signal(BYTE_ADDRESS, reset_less=True) for _ in range(3))

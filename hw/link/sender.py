@@ -66,10 +66,8 @@ class Framer(wiring.Component):
         m.submodules.queue = queue = Queue(8)
         wiring.connect(m, queue.o, wiring.flipped(self.o))
         beat = Signal(PACKET_BEAT, reset_less=True)
-        zeros, is_zero, is_end, is_escape = (
-            Signal(range(LONGEST_RUN + 1)),
-            *(Signal() for _ in range(3)),
-        )
+        zeros = Signal(range(LONGEST_RUN + 1))
+        is_zero, is_end, is_escape = (Signal() for _ in range(3))
         none, one, most = (register(m, zeros == count) for count in (0, 1, LONGEST_RUN))
         m.d.sync += queue.i.valid.eq(0)
 
