@@ -51,7 +51,7 @@ class Session:
     def __init__(self, folder: str | Path | CompiledModel, device: str = "ref") -> None:
         self.compiled, self.device = load(folder), device
         self._resources = ExitStack()
-        self._transport = self._open_transport()
+        self.transport = self._open_transport()
         self._started: tuple[Driver, HostSide] | None = None
         self._frames = self._values = self._saturated = 0
         self.threshold: int | None = None
@@ -154,7 +154,7 @@ class Session:
         # A caller's own iterable is read in step, as it may reuse its buffer or wait for results.
         if source.pictures and not isinstance(source, Frames):
             results = map(compute, one_ahead(feed))
-            return one_ahead(results) if self._transport else (result for result in results)
+            return one_ahead(results) if self.transport else (result for result in results)
         return (compute(sample) for sample in feed)
 
     def as_input(self, held: np.ndarray) -> np.ndarray:
@@ -166,9 +166,9 @@ class Session:
             # Another command may have calibrated the folder since it was opened.
             self.compiled = load(self.compiled).calibrated_by(source)
         model = self.compiled.model
-        if self._transport is None:
+        if self.transport is None:
             return ReferenceDriver(model.quantised.graph, model.schedule), HostSide(model)
-        return Driver(model.schedule, StreamLink(self._transport)), HostSide(model)
+        return Driver(model.schedule, StreamLink(self.transport)), HostSide(model)
 
     @property
     def statistics(self) -> dict[str, Any]:

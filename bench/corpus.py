@@ -1,9 +1,13 @@
-"""The corpus's classifiers with their labelled sets, as each model wants them."""
+"""The corpus's models, each with what it needs to be told, and their labelled sets."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime
 
 Prepare = Callable[[np.ndarray], np.ndarray]
 
@@ -19,6 +23,48 @@ CLASSIFIERS: dict[str, tuple[str, str, Prepare]] = {
         lambda x: np.pad(x, ((0, 0), (2, 2), (2, 2)))[..., None],
     ),
 }
+
+_SIGNED = {"mean": 127.5, "std": 127.5}
+OTHERS: dict[str, dict[str, Any]] = {
+    "mlperf_resnet8_int8": {},
+    "mlperf_vww96_int8": {},
+    "mlperf_kws_dscnn_int8": {},
+    "det_mcunet_person": _SIGNED,
+    "det_mcunet_person_int8": _SIGNED,
+    "det_yolofastest_person160_gray": {"std": 255},
+    "det_yolofastest_body320": {"std": 255},
+    "det_fastestdet352": {"std": 255, "bgr": True},
+    "det_nanodet_m320": {
+        "mean": [103.53, 116.28, 123.675],
+        "std": [57.375, 57.12, 58.395],
+        "bgr": True,
+    },
+    "face_ultralight_slim320": {"mean": 127, "std": 128},
+    "superres_espcn": {"std": 255},
+}
+
+_HEADS = Path(__file__).parents[1] / "examples/heads"
+DETECTORS = {
+    "det_mcunet_person": _HEADS / "mcunet_person.toml",
+    "det_yolofastest_person160_gray": _HEADS / "yolofastest_person160.toml",
+    "det_yolofastest_body320": _HEADS / "yolofastest_body320.toml",
+}
+
+
+def float_classes(model: onnx.ModelProto, inputs: np.ndarray) -> np.ndarray:
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    name = session.get_inputs()[0].name
+    return np.array([session.run(None, {name: sample[None]})[0].argmax() for sample in inputs])
+
+
+def inria_test_labels(corpus: Path, path: Path) -> Path:
+    """Writes the test split's own boxes, without the model-labelled regions."""
+    data = json.loads((corpus / "data/inria/annotations.json").read_bytes())
+    images = [image for image in data["images"] if image["split"] == "test"]
+    ids = {image["id"] for image in images}
+    boxes = [box for box in data["annotations"] if box["image_id"] in ids and not box.get("auto")]
+    path.write_text(json.dumps(data | {"images": images, "annotations": boxes}))
+    return path
 
 
 def labelled_set(corpus: Path, model: str) -> tuple[np.ndarray, np.ndarray]:

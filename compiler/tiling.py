@@ -148,11 +148,11 @@ class Tiler:
         row_stride = self.strides[0] * (rows > 1)
         channels = np.array([self._channels(group.index) for group in run])
         constants = {name: getattr(layer, name)[channels] for name in ("bias", "mantissa", "shift")}
-        if layer.wide:  # spare lanes give zeros, which cost almost nothing on the link
+        if layer.macs:  # spare lanes give zeros, which cost almost nothing on the link
             byte = np.add.outer(
                 [group.index * lanes for group in run], np.arange(lanes) % target.depth
             )
-            constants["mantissa"] *= byte < 2 * layer.output.channels
+            constants["mantissa"] *= byte < target.value_bytes * layer.output.channels
         return Job(
             config=self.config,
             rows=rows,

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cnnc.compiler.maps import Map
 from cnnc.compiler.heads import ROLES, Detection, Head
+from cnnc.compiler.maps import Map
 from cnnc.hw.errors import BadInput
 
 Decode = Callable[[Mapping[str, np.ndarray]], np.ndarray]

@@ -16,7 +16,10 @@ Outputs = Mapping[str, np.ndarray]
 
 
 class Pyramid:
-    """At a scale under 1 the picture shrinks into the input's corner, so that large people fit."""
+    """At a scale under 1 the picture shrinks into the input's corner, so that large people fit.
+
+    It then keeps its proportions, where at scale 1 it is stretched to fill the input.
+    """
 
     def __init__(
         self, model: Model, scales: Sequence[float], score: float | None, decode: Decode | None
@@ -40,9 +43,10 @@ class Pyramid:
         """``outputs`` are those of the whole picture, and ``run`` gives those of any input map."""
         found = []
         for scale in self.scales if picture is not None else [1]:
-            height, width = (max(round(side * scale), 1) for side in self.input.size)
-            level = outputs
+            (height, width), level = self.input.size, outputs
             if scale < 1 and picture is not None:
+                zoom = scale * min(height / picture.shape[0], width / picture.shape[1])
+                height, width = (max(round(side * zoom), 1) for side in picture.shape[:2])
                 padding = self.model.quantised.encodings[self.input].zero.round()
                 canvas = np.full(self.input.shape, padding, np.uint8)
                 corner = replace(self.input, height=height, width=width)

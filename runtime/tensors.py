@@ -42,9 +42,7 @@ class HostSide:
     ) -> dict[str, np.ndarray]:
         """``stored`` is the frame that gave ``maps``, and ``tensor`` its original, if any."""
         values = {map: self.encodings[map].decode(data) for map, data in maps.items()}
-        results = {
-            port.name: port.tensor(values[port.view.map]) for port in self.interface.results
-        }
+        results = {port.name: port.tensor(values[port.view.map]) for port in self.interface.results}
         if self._tail is None:
             return {name: results[name] for name in self.interface.outputs}
         if self._tail_reads_input:

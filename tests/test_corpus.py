@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from corpus import CLASSIFIERS, labelled_set
-from networks import float_outputs
+from corpus import CLASSIFIERS, float_classes, labelled_set
 
 import cnnc
 
@@ -31,8 +30,8 @@ def test_a_classifier_compiled_with_no_options(name, corpus, cli, tmp_path):
     np.save(tmp_path / "x.npy", inputs)
     cli("run", folder, "--source", tmp_path / "x.npy", "--output", tmp_path / "y.npz")
     (fixed,) = np.load(tmp_path / "y.npz").values()
-    (original,) = float_outputs(onnx.load(path), inputs)
-    right = [np.count_nonzero(scores.argmax(axis=1) == labels) for scores in (original, fixed)]
+    answers = float_classes(onnx.load(path), inputs), fixed.argmax(axis=1)
+    right = [np.count_nonzero(classes == labels) for classes in answers]
     assert right[0] - right[1] <= 0.005 * len(labels)
 
     verdict = cnnc.simulate(folder, inputs, frames=2)

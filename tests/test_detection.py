@@ -8,8 +8,8 @@ import pytest
 from networks import Net, inputs_for, perceptron
 
 import cnnc
-from cnnc.compiler.maps import Map
 from cnnc.compiler.heads import parse_detection
+from cnnc.compiler.maps import Map
 from cnnc.runtime.detection import HeadDecoder
 from cnnc.runtime.metrics import average_precision, top1
 

@@ -1,4 +1,4 @@
-"""A trained detector as ONNX: Conv and Relu only, with its scaling and head in the metadata."""
+"""A trained detector as ONNX, with its scaling and its head in the metadata."""
 
 import json
 
@@ -7,6 +7,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
+from .gate import OFFSETS, add_gate
 from .network import HEAD, MEAN, STD, STRIDE, Detector, Layer
 
 DEFAULT_SCORE = 0.5
@@ -55,8 +56,9 @@ def to_onnx(net: Detector) -> onnx.ModelProto:
         opset_imports=[helper.make_opsetid("", 13)],
         ir_version=7,
     )
+    add_gate(model.graph)
     decode = {
-        "heads": [{"stride": STRIDE, "channels": HEAD}],
+        "heads": [{"stride": STRIDE, "channels": HEAD, "offsets": OFFSETS, "gated": True}],
         "score": DEFAULT_SCORE,
         "nms_iou": 0.45,
     }

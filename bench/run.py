@@ -1,0 +1,187 @@
+"""Measures the figures in docs/performance.md: ``python bench/run.py CORPUS [PART ...]``."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from corpus import CLASSIFIERS, DETECTORS, OTHERS, float_classes, inria_test_labels, labelled_set
+
+import cnnc
+from cnnc.running import run_source
+
+Rows = Iterator[dict[str, Any]]
+PYRAMID = (1, 0.7, 0.5, 0.35, 0.25)
+
+
+def bitstream(corpus: Path, scratch: Path) -> Rows:
+    built = cnnc.compile("pedestrian", scratch / "model").build()
+    yield {key: value for key, value in vars(built).items() if key != "bitstream"}
+
+
+def classifiers(corpus: Path, scratch: Path) -> Rows:
+    for name in CLASSIFIERS:
+        path, (inputs, labels) = corpus / "models" / f"{name}.onnx", labelled_set(corpus, name)
+        model = cnnc.compile(path, scratch / name, calib=inputs)
+        (scores,) = cnnc.Session(model).run(None, {model.model.interface.input.name: inputs})
+        fixed, original = scores.argmax(axis=1), float_classes(onnx.load(path), inputs)
+        verdict = cnnc.simulate(model, inputs, frames=2)
+        yield {
+            "model": name,
+            "cycles": verdict.cycles[0],
+            "predicted": model.report["cycles"],
+            "ms": verdict.cycles[0] / model.report["clock_mhz"] / 1e3,
+            "array": model.report["array_use"],
+            "mismatches": verdict.mismatches,
+            "float": np.mean(original == labels),
+            "fixed": np.mean(fixed == labels),
+            "same": np.mean(fixed == original),
+        }
+
+
+def other_models(corpus: Path, scratch: Path) -> Rows:
+    for name, options in OTHERS.items():
+        calib = None if name.endswith("int8") else corpus / "data/inria/images"
+        model = cnnc.compile(
+            corpus / "models" / f"{name}.onnx", scratch / name, calib=calib, **options
+        )
+        verdict, report = cnnc.simulate(model, frames=1), model.report
+        yield {
+            "model": name,
+            "on device": report["device_macs"] / report["macs"],
+            "cycles": verdict.cycles[0],
+            "predicted": report["cycles"],
+            "array": report["array_use"],
+            "pages": len(model.model.schedule.pages),
+            "mismatches": verdict.mismatches,
+        }
+
+
+def other_detectors(corpus: Path, scratch: Path) -> Rows:
+    video = corpus / "video"
+    for name, head in DETECTORS.items():
+        path, calib = corpus / "models" / f"{name}.onnx", corpus / "data/inria/images"
+        model = cnnc.compile(path, scratch / name, calib=calib, decode=head, **OTHERS[name])
+        score = cnnc.evaluate(model, video / "vtest.avi", video / "vtest_gt_1-400.txt", skip=False)
+        yield {"model": name, "float": score["float"], "fixed": score["fixed"]}
+
+
+def detector(corpus: Path, scratch: Path) -> Rows:
+    import cv2
+
+    model, video = cnnc.compile("pedestrian", scratch / "model"), corpus / "video"
+    vtest, labels = video / "vtest.avi", video / "vtest_gt_1-400.txt"
+
+    def dimmed() -> Iterator[np.ndarray]:
+        capture = cv2.VideoCapture(str(vtest))
+        while (frame := capture.read()[1]) is not None:
+            yield (frame[..., ::-1] / 4 + 96).round().astype(np.uint8)
+
+    def row(test: str, *arguments: Any, **options: Any) -> dict[str, Any]:
+        score = cnnc.evaluate(model, *arguments, **options)
+        return {"test": test, **{key: score[key] for key in ("float", "fixed", "fixed_interval")}}
+
+    for skip in (True, False):
+        yield row(f"vtest, skip={skip}", vtest, labels, skip=skip)
+        yield row(f"vtest dimmed, skip={skip}", dimmed(), labels, skip=skip)
+    inria = inria_test_labels(corpus, scratch / "inria.json")
+    yield row("INRIA test", corpus / "data/inria/images", inria, scales=PYRAMID)
+    empty = run_source(cnnc.Session(model), video / "highway_no_people.avi")
+    yield {"test": "highway, frames with a box", "fixed": empty["person_frames"] / empty["frames"]}
+
+
+def skipping(corpus: Path, scratch: Path) -> Rows:
+    model = cnnc.compile("pedestrian", scratch / "model")
+    for clip in ("vtest.avi", "campus_overhead.mp4"):
+        reports = []
+        # A whole frame always takes the same cycles, so the reference can count those runs.
+        for device, skip in (("ref", False), ("sim", True)):
+            with cnnc.Session(model, device) as session:
+                reports.append(run_source(session, corpus / "video" / clip, frames=400, skip=skip))
+        cycles = [report["cycles"] / report["frames"] for report in reports]
+        traffic = [(r["bytes_sent"] + r["bytes_received"]) / r["frames"] for r in reports]
+        yield {
+            "clip": clip,
+            "cycles": cycles,
+            "fewer cycles": cycles[0] / cycles[1],
+            "bytes": traffic,
+            "fewer bytes": traffic[0] / traffic[1],
+            "board fps": [report["board_fps"] for report in reports],
+        }
+
+
+def host(corpus: Path, scratch: Path) -> Rows:
+    def timed(task: str, *words: object) -> dict[str, Any]:
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "cnnc.cli.main", *map(str, words)]
+        subprocess.run(command, check=True, capture_output=True)
+        return {"task": task, "seconds": time.perf_counter() - started}
+
+    yield timed("--help", "--help")
+    for name in reversed(list(CLASSIFIERS)[:3]):
+        np.save(scratch / "x.npy", labelled_set(corpus, name)[0])
+        words = (corpus / "models" / f"{name}.onnx", "-o", scratch / "model")
+        yield timed(f"compile {name}", *words)
+        yield timed(f"compile {name}, calibrated", *words, "--calib", scratch / "x.npy")
+    for frames in (100, 1000):
+        words = ("run", scratch / "model", "--source", scratch / "x.npy")
+        yield timed(f"run {frames} ResNet-8 frames on ref", *words, "--frames", frames)
+    cnnc.simulate(scratch / "model", frames=1)  # builds the simulator if need be
+    yield timed("sim one ResNet-8 frame", "sim", scratch / "model", "--frames", 1)
+    yield {"task": "host's work for a detector frame", "seconds": host_seconds(corpus, scratch)}
+
+
+def host_seconds(corpus: Path, scratch: Path) -> float:
+    """All but decoding the video and the board's own work: recorded replies stand in for it."""
+    from cnnc.runtime.pictures import VideoFile
+
+    model = cnnc.compile("pedestrian", scratch / "detector")
+    frames = [
+        frame
+        for frame, _ in zip(VideoFile(str(corpus / "video/vtest.avi")), range(100), strict=False)
+    ]
+    with cnnc.Session(model, "sim") as session:
+        board, replies = session.transport, []
+        read = board.read
+        board.read = lambda cycles: replies.append(read(cycles)) or replies[-1]
+        list(session.stream(frames))
+    with cnnc.Session(model, "sim") as session:
+        recorded = iter(replies)
+        session.transport.read, session.transport.write = lambda _: next(recorded), lambda _: None
+        results = session.stream(frames)
+        next(results)  # loads the model
+        started = time.perf_counter()
+        count = sum(1 for _ in results)
+        return (time.perf_counter() - started) / count
+
+
+PARTS: dict[str, Callable[[Path, Path], Rows]] = {
+    part.__name__: part
+    for part in (bitstream, classifiers, detector, skipping, host, other_models, other_detectors)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {', '.join(unknown)}")
+    for name in arguments.parts or PARTS:
+        print(f"# {name}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            for row in PARTS[name](arguments.corpus, Path(scratch)):
+                rounded = json.loads(json.dumps(row), parse_float=lambda x: round(float(x), 4))
+                print(json.dumps(rounded), flush=True)
+
+
+if __name__ == "__main__":
+    main()
