@@ -123,6 +123,8 @@ class Session:
         if decode is None and (score is not None or list(scales) != [1]):
             self.require_detector("scales and a score")
         port = self.compiled.model.interface.input
+        if isinstance(frames, np.ndarray) and frames.dtype == np.uint8:
+            frames = iter(frames)
         source = frames if isinstance(frames, Source) else open_source(frames, port)
         driver, host = self._started = self._started or self._start(source)
         model = self.compiled.model

@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = int("error" in result)
     except BadInput as error:
         result, status = {"error": str(error)}, 2
-    except CheckFailed as error:
+    except (CheckFailed, OSError) as error:
         result, status = {"error": str(error)}, 1
     except KeyboardInterrupt:
         result, status = {"error": "interrupted"}, INTERRUPTED

@@ -24,6 +24,7 @@ from .schedule import Schedule, schedule
 
 FEWEST_SAMPLES = 8
 _MOST_SAMPLES = 256
+_MOST_OUT_OF_RANGE = 0.05
 _CALIBRATION_ELEMENTS = 1 << 24
 """Large models get fewer samples, so that their largest map stays about this small."""
 
@@ -87,8 +88,14 @@ class FloatModel:
                 f"the samples of {source} are flat or all alike, so they cannot calibrate the "
                 "model; compile with --calib and a set of typical inputs"
             )
+        encoding = self._stated_encoding or input_encoding(stacked)
+        if np.mean(encoding.encode(stacked) != encoding.store(stacked)) > _MOST_OUT_OF_RANGE:
+            raise BadInput(
+                f"the values of {source} run from {stacked.min():g} to {stacked.max():g}, far "
+                "outside the input's range; an array holds the model's own inputs, not pixels"
+            )
         log.info("calibrating on %d samples", len(stacked))
-        return self._quantise(stacked, self._stated_encoding or input_encoding(stacked), True)
+        return self._quantise(stacked, encoding, True)
 
     @property
     def _stated_encoding(self) -> Encoding | None:

@@ -1,5 +1,6 @@
 """Rewrites of the float graph that keep its meaning and shorten its schedule."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ LARGEST_POOL = 256
 """Each tap of a pool is a step in the program, so larger windows go an axis at a time."""
 
 LONGEST_SUM = 14_400
+"""Inputs, with their channels padded as in memory. Sixteen lanes' weights then take 225 KiB."""
 
 
 def _copies(layer: FloatLayer) -> bool:
@@ -116,7 +118,10 @@ def split_long_sums(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
     """A group's weights must be on chip together, so a huge kernel is summed a band at a time."""
     layers: list[FloatLayer] = []
     for layer in graph.layers:
-        window, count = layer.window, layer.weights[0, 0].size
+        window, inputs = layer.window, layer.weights.shape[-1]
+        count = math.prod(window.kernel) * min(
+            1 << (inputs - 1).bit_length(), inputs + -inputs % 16
+        )
         rows = max(LONGEST_SUM * window.kernel[0] // count, 1)
         if not layer.macs or rows >= window.kernel[0]:
             layers.append(layer)

@@ -55,7 +55,7 @@ class Schedule:
 
     @property
     def cycles(self) -> int:
-        return sum(page.stage.routine().cycles for page in self.pages)
+        return sum(page.stage.routine.cycles for page in self.pages)
 
     @cached_property
     def skipping(self) -> SkipPlan | None:
@@ -97,14 +97,19 @@ def schedule(config: EngineConfig, graph: Graph[FixedLayer]) -> Schedule:
 def _split(config: EngineConfig, layer: FixedLayer) -> list[Page]:
     """Pages for bands of rows and slices of channels of a layer that is too large alone."""
     rows, channels = layer.output.height, layer.output.channels
-    unit = config.lanes if layer.groups == 1 or layer.depthwise else channels // layer.groups
+    # A slice is whole words of a dense layer, and whole groups or a part of one in any other.
+    per_group = channels // layer.groups
+    sizes = list(range(config.lanes, channels, config.lanes))
+    if layer.groups > 1 and not layer.depthwise:
+        sizes = [n for n in range(1, channels) if n % per_group == 0 or per_group % n == 0]
     while True:
         try:
             return list(_parts(config, layer, rows, channels))
         except DoesNotFit as limit:
             heavy = layer.weights[:, :channels].size > config.segment_bytes * 3 // 4
-            if channels > unit and (heavy or rows == 1):
-                channels = ceil_div(channels, 2 * unit) * unit
+            smaller = [size for size in sizes if size < channels]
+            if smaller and (heavy or rows == 1):
+                channels = min(smaller, key=lambda size: abs(2 * size - channels))
             elif rows > 1:
                 rows = ceil_div(rows, 2)
             else:

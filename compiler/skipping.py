@@ -19,7 +19,7 @@ from .stage import Routine, Stage, link, routine, tile
 
 @dataclass(frozen=True, eq=False)
 class SkipPlan:
-    """``stage.routine()`` runs a whole frame. After it, ``update`` gives one for a change."""
+    """``stage.routine`` runs a whole frame. After it, ``update`` gives one for a change."""
 
     stage: Stage
     resident: frozenset[Map]

@@ -1,6 +1,7 @@
 """A stage is a series of layers that fit on the chip together, ready to load."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -42,10 +43,13 @@ class Stage:
     """For each layer."""
     image: Image
 
-    def routine(self, layers: slice = slice(None)) -> Routine:
-        before = [job for jobs in self.jobs[: layers.start or 0] for job in jobs]
-        chosen = [job for jobs in self.jobs[layers] for job in jobs]
-        return routine(chosen, entry=sum(job.program_words for job in before))
+    @cached_property
+    def routine(self) -> Routine:
+        return routine([job for jobs in self.jobs for job in jobs], entry=0)
+
+    def layer_routine(self, index: int) -> Routine:
+        before = (job.program_words for jobs in self.jobs[:index] for job in jobs)
+        return routine(self.jobs[index], entry=sum(before))
 
 
 def routine(jobs: list[Job], *, entry: int) -> Routine:

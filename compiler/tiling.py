@@ -40,7 +40,7 @@ class Tiler:
 
         # The source pixel of each output pixel's taps, from the left of the position's window.
         self.tap_pixels = np.add.outer(
-            np.arange(self.fold) * self.strides[1],
+            np.minimum(np.arange(self.fold), layer.output.width - 1) * self.strides[1],
             np.arange(window.kernel[1]) * window.dilations[1],
         )
         used = np.add.outer(self.tap_pixels * source.depth, np.arange(source.depth))

@@ -10,21 +10,33 @@ _NOISY_CONTRAST_SHARE = 0.6
 _SAMPLE_STEP = 7
 
 
+def _tiled(frame: np.ndarray) -> np.ndarray:
+    """Rows of tiles, rows, and the bytes of each, with zeros up to whole tiles."""
+    height, width, _ = frame.shape
+    if height % TILE or width % TILE:
+        frame = np.pad(frame, ((0, -height % TILE), (0, -width % TILE), (0, 0)))
+    return frame.reshape(len(frame) // TILE, TILE, -1)
+
+
 def changed_tiles(frame: np.ndarray, held: np.ndarray, threshold: int) -> np.ndarray:
     """Whether any value in each tile is more than ``threshold`` away from the held one."""
+    over = (
+        np.maximum(frame, held) - np.minimum(frame, held) > threshold
+        if threshold
+        else frame != held
+    )
+    # NumPy is slow at reducing a short last axis, so a tile's flags are read as words.
+    words = np.bitwise_or.reduce(_tiled(over).view(f"u{TILE}"), axis=1)
+    channels = frame.shape[2]
+    return np.logical_or.reduce([words[:, first::channels] for first in range(channels)])
+
+
+def _merged(tiles: np.ndarray, frame: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """``frame`` in those tiles, and ``held`` elsewhere."""
     height, width, channels = frame.shape
-    over = (np.maximum(frame, held) - np.minimum(frame, held) > threshold).reshape(height, -1)
-    # Whole rows at a time: NumPy is slow at reducing a short last axis.
-    rows = over[::TILE].copy()
-    for offset in range(1, TILE):
-        part = over[offset::TILE]
-        rows[: len(part)] |= part
-    return np.logical_or.reduceat(rows, np.arange(0, width * channels, TILE * channels), axis=1)
-
-
-def tile_pixels(tiles: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    height, width, _ = frame.shape
-    return tiles.repeat(TILE, axis=1)[:, :width].repeat(TILE, axis=0)[:height, :, None]
+    new, old = (_tiled(x).view(f"u{TILE}") for x in (frame, held))
+    words = np.where(tiles.repeat(channels, axis=1)[:, None], new, old)
+    return words.view(np.uint8).reshape(len(tiles) * TILE, -1, channels)[:height, :width]
 
 
 class HeldFrame:
@@ -42,10 +54,9 @@ class HeldFrame:
     def update(self, frame: np.ndarray) -> np.ndarray:
         threshold = self._threshold(frame) if self._fixed is None else self._fixed
         self.largest_threshold = max(self.largest_threshold, threshold)
-        held = frame.copy() if self._frame is None else self._frame.copy()
-        np.copyto(held, frame, where=tile_pixels(changed_tiles(frame, held, threshold), frame))
-        self._frame = held
-        return held
+        held = frame if self._frame is None else self._frame
+        self._frame = _merged(changed_tiles(frame, held, threshold), frame, held)
+        return self._frame
 
     def _threshold(self, frame: np.ndarray) -> int:
         """A share of the contrast, raised above the noise only as far as the contrast allows.

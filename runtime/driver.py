@@ -7,18 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from cnnc.compiler.maps import Map
-from cnnc.compiler.reach import TILE
 from cnnc.compiler.schedule import Page, Schedule
 from cnnc.compiler.skipping import SkipPlan
-from cnnc.compiler.stage import Routine, Stage
+from cnnc.compiler.stage import Stage
 from cnnc.hw.errors import CheckFailed
 from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import COUNTER_BYTES, Op
 
-from .changes import changed_tiles
 from .link import Link, LinkError
-from .packets import BLOCK_STRUCT, Request
-from .transfers import Transfer, runs_of, write_bytes
+from .packets import Request
+from .transfers import Transfer, write_bytes
+from .updates import Work, update
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +140,7 @@ class Driver:
             for part in stage.inputs:
                 self._run_host_steps(page.region(part).map, maps)
             reads = [Transfer(stage.placements[map]) for map in stage.graph.outputs]
-            answer = self.execute(page, input_requests(page, maps), stage.routine(), reads)
+            answer = self.execute(page, Work(input_requests(page, maps), stage.routine, reads))
             cycles += answer.cycles
             for part, values in answer.maps.items():
                 region = page.region(part)
@@ -158,43 +157,13 @@ class Driver:
             maps[wanted] = step.run_stored([maps[source][None] for source in step.sources])[0]
 
     def _update(self, frame: np.ndarray, plan: SkipPlan) -> Answer:
-        stage, tiles, runs = plan.stage, None, None
-        source, routine = stage.placements[self.schedule.input], stage.routine()
-        marks: list[Request] = []
-        positions: dict[Map, np.ndarray] = {}
-        if self._held is not None:
-            changed = changed_tiles(frame, self._held, 0)
-            update, reached = plan.update(changed)
-            runs = runs_of(changed, TILE * source.depth)
-            # A run costs a header, and marking it another and a byte a tile.
-            count = np.count_nonzero(changed)
-            unsent = (changed.size - count) * TILE**2 * source.depth * source.planes
-            spare = unsent - len(runs) * BLOCK_STRUCT.size * source.planes
-            marked = runs_of(changed, 1, gap=BLOCK_STRUCT.size)
-            if spare <= 0:
-                runs = None
-            if update.cycles < routine.cycles and spare > sum(
-                BLOCK_STRUCT.size + r[2] for r in marked
-            ):
-                tiles, routine, positions = changed, update, reached
-                marks = Transfer(plan.tiles, marked).write(changed.view(np.uint8)[None])
-
-        writes = Transfer(source, runs, band=TILE).write(source.to_planes(frame)) + marks
-        reads = [
-            Transfer(
-                stage.placements[map],
-                runs_of(positions[map], source.lanes) if map in positions else None,
-            )
-            for map in stage.graph.outputs
-        ]
-        answer = self.execute(Page(stage, {}), writes, routine, reads)
+        answer = self.execute(Page(plan.stage, {}), update(plan, frame, self._held))
         self._held = frame.copy()
-        return Answer(answer.maps, answer.cycles, tiles)
+        return answer
 
-    def execute(
-        self, page: Page, writes: list[Request], routine: Routine, reads: list[Transfer]
-    ) -> Answer:
+    def execute(self, page: Page, work: Work) -> Answer:
         """Write, run and read in one exchange, so that the link's latency is paid once."""
+        writes, routine, reads = work.writes, work.routine, work.reads
         run = Request(
             Op.RUN, routine.entry, routine.count, reply_bytes=COUNTER_BYTES, cycles=routine.cycles
         )
@@ -210,4 +179,4 @@ class Driver:
             planes = self._planes[placement.map]
             read.unpack(b"".join(next(replies) for _ in some), planes)
             maps[placement.map] = placement.from_planes(planes).copy()
-        return Answer(maps, cycles)
+        return Answer(maps, cycles, work.tiles)

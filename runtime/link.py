@@ -108,7 +108,10 @@ class StreamLink(Link):
         while END not in self._received and len(self._received) < _STALE_BYTES:
             data = self.transport.read(busy_cycles)
             if not data:
-                raise LinkError(f"{self.name} does not answer")
+                raise LinkError(
+                    f"{self.name} does not answer; check the cable and the port, and that it has "
+                    "this folder's bitstream, which fixes the baud rate"
+                )
             self._received += data
         framed, _, self._received = self._received.partition(END)
         self.bytes_received += len(framed) + len(END)

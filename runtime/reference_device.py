@@ -9,7 +9,6 @@ from cnnc.compiler.graph import FixedLayer, Graph
 from cnnc.compiler.maps import Map
 from cnnc.compiler.reference import Reference
 from cnnc.compiler.schedule import Page, Schedule
-from cnnc.compiler.stage import Routine
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import COUNTER_BYTES, Op
@@ -17,7 +16,7 @@ from cnnc.hw.protocol import COUNTER_BYTES, Op
 from .driver import Answer, Driver
 from .link import Link
 from .packets import BLOCK_STRUCT, Request, frame_reply, reply_header
-from .transfers import Transfer
+from .updates import Work
 
 
 class _Rehearsal(Link):
@@ -67,13 +66,11 @@ class ReferenceDriver(Driver):
         self._maps = {map: values[0] for map, values in self._reference.run(frame[None]).items()}
         return replace(super().run(frame, skip=skip), maps=self._maps)
 
-    def execute(
-        self, page: Page, writes: list[Request], routine: Routine, reads: list[Transfer]
-    ) -> Answer:
-        for placement in (read.placement for read in reads):
+    def execute(self, page: Page, work: Work) -> Answer:
+        for placement in (read.placement for read in work.reads):
             region, height = page.region(placement.map), placement.map.height
             space = self._rehearsal.memory[placement.address :][: placement.size]
             rows = space.reshape(placement.planes, -1, placement.row_pitch)
             values = self._maps[region.map][region.index(placement.map)]
             rows[:, :height, : placement.row_bytes] = placement.to_planes(values)
-        return super().execute(page, writes, routine, reads)
+        return super().execute(page, work)

@@ -11,6 +11,7 @@ from cnnc.compiler.maps import Map
 from cnnc.compiler.reference import Reference
 from cnnc.runtime.driver import Driver, input_requests
 from cnnc.runtime.transfers import Transfer
+from cnnc.runtime.updates import Work
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +62,9 @@ def _first_fault(driver: Driver, expected: Mapping[Map, np.ndarray]) -> tuple[in
         driver.load(stage)
         for index, layer in enumerate(stage.graph.layers):
             log.info("comparing layer %s", layer.name)
-            routine = stage.routine(slice(index, index + 1))
+            routine = stage.layer_routine(index)
             reads = [Transfer(stage.placements[layer.output])]
-            got = driver.execute(page, writes, routine, reads).maps[layer.output]
+            got = driver.execute(page, Work(writes, routine, reads)).maps[layer.output]
             writes = []
             region = page.region(layer.output)
             wanted = expected[region.map][region.index(layer.output)]

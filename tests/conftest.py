@@ -36,7 +36,7 @@ def saved(tmp_path):
 @pytest.fixture
 def compiled(saved, tmp_path):
     def compile(model, **options):
-        options = {"calib": inputs_for(model, 32)} | options
+        options = {"calib": None if "std" in options else inputs_for(model, 32)} | options
         return cnnc.compile(saved(model), tmp_path / "out", **options)
 
     return compile

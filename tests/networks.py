@@ -190,7 +190,7 @@ def too_big():
     n = Net(3, 58, 70)
     x = n.node("MaxPool", n.conv("x", 3, 24, then="Relu", **SAME), **_pool(3, 2), **SAME)
     x = n.conv(n.conv(x, 24, 80, (1, 1), then="Relu"), 80, 80, group=80, strides=[4, 4], **SAME)
-    return n.model(n.conv(x, 80, 130, strides=[3, 3]))
+    return n.model(n.conv(x, 80, 130, strides=[3, 3]), n.conv(x, 80, 160, (5, 5), group=2))
 
 
 def _pool(kernel, stride=None):

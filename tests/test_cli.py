@@ -77,6 +77,7 @@ def test_a_bad_model_file_leaves_nothing_behind(cli, tmp_path, content, cause):
         (["--calib", "flat.npy"], "flat or all alike"),
         (["--calib", "two.npz:a"], "has 3 of the 8 or more samples"),
         (["--calib", "clip.avi"], "--std 255"),
+        (["--calib", "pixels.npy", "--std", "255"], "far outside the input's range"),
         (["--mean", "3"], "--mean needs --std"),
         (["--std", "1", "2"], "2 values for 1 input"),
         (["--std", "0"], "--std above 0"),
@@ -89,6 +90,7 @@ def test_a_bad_model_file_leaves_nothing_behind(cli, tmp_path, content, cause):
 def test_bad_options_leave_no_folder(cli, saved, tmp_path, words, cause):
     np.save("wrong.npy", np.zeros((9, 18, 22)))
     np.save("flat.npy", np.ones((20, 1, 18, 22)))
+    np.save("pixels.npy", 85 * (inputs_for(lenet(), 9) + 1))
     np.savez("two.npz", a=inputs_for(lenet(), 3), b=[1])
     write_video("clip.avi")
     assert_refused(cli(saved(lenet()), "-o", "out", *words), cause)
@@ -152,7 +154,8 @@ def test_held_frames_give_the_same_outputs_when_run_whole(cli, compiled):
 
 def test_a_folder_of_images_as_people_have_them(cli, compiled, tmp_path):
     net = Net(3, 6, 8)
-    folder = compiled(net.model(net.conv("x", 3, 2, **SAME)), std=255).path
+    write_video("clip.avi")
+    folder = compiled(net.model(net.conv("x", 3, 2, **SAME)), calib="clip.avi", std=255).path
     images = tmp_path / "mes imagés"
     images.mkdir()
     cv2.imwrite(str(images / "a.PNG"), np.full((9, 7, 4), (10, 20, 30, 255), np.uint8))
@@ -191,7 +194,7 @@ def test_a_truncated_video_is_named_and_its_results_are_kept(cli, compiled, tmp_
 def test_bad_run_options(cli, compiled, words, cause):
     np.save("x.npy", inputs_for(lenet(), 2))
     np.save("nan.npy", np.nan * inputs_for(lenet(), 2))
-    assert_refused(cli("run", compiled(lenet(), std=255).path, *words), cause)
+    assert_refused(cli("run", compiled(lenet()).path, *words), cause)
 
 
 def test_compiling_keeps_other_files_and_gives_the_same_bytes_twice(cli, saved, tmp_path):

@@ -87,3 +87,42 @@ def test_nan_weights_are_refused_by_layer(compiled):
     net = Net(4)
     with pytest.raises(cnnc.BadInput, match="NaN or infinite in matmul0"):
         compiled(net.model(net.node("MatMul", "x", np.full((4, 2), np.nan))))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_quantised_model_keeps_its_scales_and_needs_no_samples(dtype, compiled):
+    net, lowest = Net(3, 9, 12), np.iinfo(dtype).min
+
+    def stated(x, scale, zero):
+        grid = (scale, np.array(lowest + zero, dtype))
+        return net.node("DequantizeLinear", net.node("QuantizeLinear", x, *grid), *grid)
+
+    def conv(x, inputs, outputs):
+        integers = net.random.integers(-100, 101, (outputs, inputs, 3, 3), dtype=np.int8)
+        return net.node("Conv", x, net.node("DequantizeLinear", integers, 0.003), **SAME)
+
+    x = stated(net.node("Relu", conv(stated("x", 0.012, 85), 3, 8)), 0.02, 30)
+    x = stated(net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), 0.02, 30)
+    model = net.model(stated(conv(x, 8, 4), 0.05, 128))
+    result, inputs = compiled(model, calib=None), inputs_for(model, 4)
+    assert result.report["calibrated"] and not result.report["host_ops"]
+    steps = np.rint((run(result, inputs)[0] - float_outputs(model, inputs)[0]) / 0.05)
+    assert abs(steps).max() <= 1 and np.mean(steps == 0) > 0.97
+
+
+def test_a_sum_too_long_for_the_chip_is_split(compiled):
+    net = Net(40, 21, 23)
+    model = net.model(net.dense(net.node("Flatten", "x"), 40 * 21 * 23, 6))
+    result, inputs = compiled(model), inputs_for(model, 8)
+    assert len(result.report["layers"]) == 3
+    assert snr_db(float_outputs(model, inputs)[0], run(result, inputs)[0]) > 30
+
+
+def test_a_large_global_pool_goes_an_axis_at_a_time(compiled):
+    net = Net(2, 70, 90)
+    x = net.conv("x", 2, 5, (1, 1))
+    model = net.model(net.node("GlobalAveragePool", x), net.node("GlobalMaxPool", x))
+    result, inputs = compiled(model), inputs_for(model, 8)
+    assert not result.report["paged"]
+    for wanted, got in zip(float_outputs(model, inputs), run(result, inputs), strict=True):
+        assert snr_db(wanted, got) > 30

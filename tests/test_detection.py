@@ -1,6 +1,10 @@
 """Heads, boxes and scores."""
 
 import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -142,3 +146,47 @@ def test_intervals():
     truth = {index: [(0, 0, 9, 9, 0)] for index in range(100)}
     found = {index: np.array([[0, 0, 9, 9, 0.9]])[: index % 2] for index in truth}
     assert average_precision(truth, found, run=1).interval == pytest.approx((0.4, 0.6), abs=0.03)
+
+
+def test_a_live_stream_drops_old_frames_and_its_end_is_reported(square_finder):
+    count, hurry = 150, threading.Event()
+
+    class Camera(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+            self.end_headers()
+            for shade in range(count):
+                data = cv2.imencode(".jpg", np.full((64, 96), shade, np.uint8))[1].tobytes()
+                head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
+                self.wfile.write(head % len(data) + data + b"\r\n")
+                hurry.wait(0.01)
+
+    with HTTPServer(("127.0.0.1", 0), Camera) as server:
+        serving = threading.Thread(target=server.handle_request)
+        serving.start()
+        url, shades = f"http://user:secret@127.0.0.1:{server.server_port}/", []
+        with pytest.raises(cnnc.BadInput, match=r"http://127.0.0.1:\d+/ stopped giving frames"):
+            for result in cnnc.Session(square_finder).stream(url):
+                shades.append(int(result.sample.picture.mean().round()))
+                hurry.set()
+                serving.join()
+                time.sleep(0.2)
+    assert len(shades) < count / 4 and shades[-1] >= count - 3
+
+
+STREET = Path(__file__).parents[1] / "examples/street.mp4"
+
+
+@pytest.mark.parametrize("shape", [None, "1x1x300x400"])
+def test_the_bundled_detector_comes_calibrated_at_any_size(shape):
+    model = cnnc.compile("pedestrian", input_shape=shape)
+    assert model.report["calibrated"] and model.report["device_macs"] == model.report["macs"]
+    session = cnnc.Session(model)
+    assert all(len(result.boxes) >= 2 for result in session.stream(STREET, limit=3))
+    assert not next(session.stream([np.full((240, 320), 90, np.uint8)])).person
+
+
+def test_the_bundled_detector_skips_exactly_in_the_rtl():
+    verdict = cnnc.simulate(cnnc.compile("pedestrian"), STREET, frames=4)
+    assert verdict.mismatches == 0 and max(verdict.cycles[1:]) < verdict.cycles[0] / 2

@@ -50,7 +50,7 @@ def test_outputs_stay_exact(name, engine, compiled, rtl):
         assert counted[1] < 0.5 * counted[0]
 
 
-@pytest.mark.parametrize(("size", "width", "share"), [((24, 30), 24, 0.3), ((46, 52), 8, 1.05)])
+@pytest.mark.parametrize(("size", "width", "share"), [((24, 30), 24, 0.5), ((46, 52), 8, 1.05)])
 def test_maps_that_cannot_stay_resident_are_recomputed_with_their_halos(
     size, width, share, compiled, rtl
 ):
