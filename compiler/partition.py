@@ -1,15 +1,20 @@
 """Takes a model's nodes in turn, and gives each to the device or to the host."""
 
+from collections.abc import Mapping
+from dataclasses import astuple
+
+import numpy as np
 import onnx
 from onnx import helper
 
-from .graph import IDENTITY, FloatLayer, Function
+from .chains import Chain, extend
+from .graph import FloatLayer
 from .host import HostStep
 from .maps import Encoding, Map, Port, View, channels_first, channels_last
 from .onnx_file import Trace, node_inputs
 from .operators import OPERATORS
-from .operators.elementwise import ARITHMETIC, FUNCTIONS, activate, function_of, requantise
-from .operators.layout import MOVES
+from .operators.elementwise import activate, requantise
+from .operators.layout import MOVES, REARRANGES, is_complete
 from .operators.linear import WEIGHTED, count_macs
 from .operators.node import Data, Misarranged, Node, Unsupported
 from .submodels import evaluator, submodel, upstream
@@ -29,8 +34,7 @@ class Partition:
         self.reasons: dict[str, str] = {}
         """Why each tensor on the host is there. Empty if only because of another."""
         self.host_nodes: dict[str, onnx.NodeProto] = {}
-        self._functions: dict[str, tuple[str, Function]] = {}
-        """Tensors that are a function of each value of another."""
+        self._chains: dict[str, Chain] = {}
         self._quantised: dict[str, Data] = {}
         """What each tensor between a QuantizeLinear and its DequantizeLinear stands for."""
         self._encodings: dict[Map, Encoding] = {}
@@ -42,6 +46,9 @@ class Partition:
             else 0
             for node in nodes
         ]
+        weighted = [name for node in nodes if node.op_type in WEIGHTED for name in node.output]
+        self._body = {node.output[0] for node in upstream(trace, weighted, values)[0]}
+        """The nodes that a convolution or a matrix product depends on, or that are one."""
         self.macs = to_come = sum(macs)
         for node, its_macs in zip(nodes, macs, strict=True):
             self._take(node, may_return=its_macs > 0 and to_come > _WORTH_RETURNING * self.macs)
@@ -68,9 +75,9 @@ class Partition:
         self.host_nodes |= {node.output[0]: node for node in nodes}
         fed = {name: self.trace.values[name].dtype for name in needed if name in ready}
         constants = [name for name in needed if name not in ready]
-        return list(fed), submodel(
-            self.trace, nodes, fed, constants, outputs
-        ) if nodes or constants else b""
+        if not nodes and not constants:
+            return list(fed), b""
+        return list(fed), submodel(self.trace, nodes, fed, constants, outputs)
 
     def _take(self, node: onnx.NodeProto, *, may_return: bool) -> None:
         names = list(node_inputs(node))
@@ -82,14 +89,14 @@ class Partition:
             if node.op_type == "QuantizeLinear" and not on_host:
                 self._quantised[node.output[0]] = self.data[node.input[0]]
             elif node.op_type in MOVES and on_host == names[:1] and names[0] in self._quantised:
-                moved = OPERATORS[node.op_type].lower(self._node(node, **self._quantised))
+                moved = OPERATORS[node.op_type].lower(self._node(node, self._quantised))
                 assert not isinstance(moved, list)
                 self._quantised[node.output[0]] = moved
             elif node.op_type == "DequantizeLinear" and node.input[0] in self._quantised:
                 return self._requantise(node)
             elif not on_host:
                 try:
-                    return self._lower(node)
+                    return self._lower(node, {})
                 except Misarranged:
                     if not may_return:
                         raise
@@ -100,7 +107,7 @@ class Partition:
             reason = str(error)
         self.reasons |= dict.fromkeys(filter(None, node.output), reason)
 
-    def _node(self, node: onnx.NodeProto, **replaced: Data) -> Node:
+    def _node(self, node: onnx.NodeProto, replaced: Mapping[str, Data]) -> Node:
         values, result = self.trace.values, node.output[0]
         return Node(
             op=node.op_type,
@@ -112,11 +119,15 @@ class Partition:
             evaluate=evaluator(self.trace, node),
         )
 
-    def _lower(self, onnx_node: onnx.NodeProto, **replaced: Data) -> None:
-        node = self._node(onnx_node, **replaced)
+    def _lower(self, onnx_node: onnx.NodeProto, replaced: Mapping[str, Data]) -> None:
+        node = self._node(onnx_node, replaced)
         if not _standard(onnx_node.domain):
             raise Unsupported("the engine has no such operator")
-        chain = self._as_function(node, list(onnx_node.input))
+        if node.result_name not in self._body and node.op not in (*MOVES, *REARRANGES):
+            parts = (value for value in node.inputs if isinstance(value, Data))
+            if node.op == "Exp" or not all(map(is_complete, parts)):
+                raise Unsupported("it decodes the outputs, which the host does more precisely")
+        chain = extend(self._chains, node, list(onnx_node.input))
         varying = sum(isinstance(value, Data) for value in node.inputs)
         if chain and (varying > 1 or node.op not in OPERATORS):
             base, function = chain
@@ -126,7 +137,7 @@ class Partition:
         else:
             raise Unsupported("the engine has no such operator")
         if chain:
-            self._functions[node.result_name] = chain
+            self._chains[node.result_name] = chain
         self._keep(onnx_node, node, results if isinstance(results, list) else [results])
 
     def _keep(self, onnx_node: onnx.NodeProto, node: Node, results: list[Data]) -> None:
@@ -141,45 +152,14 @@ class Partition:
             map = gathered[0].output
             self.data[name] = View(map, channels_first(map).reshape(self.data[name].index.shape))
 
-    def _as_function(self, node: Node, names: list[str]) -> tuple[str, Function] | None:
-        """The tensor of which the node's result is a function, value by value, as SiLU is."""
-        if (
-            node.op not in ("Relu", "Clip", *FUNCTIONS, *ARITHMETIC)
-            or node.result.dtype.kind != "f"
-        ):
-            return None
-        if node.op in ("Relu", "Clip"):
-            if any(isinstance(value, Data) for value in node.inputs[1:]):
-                return None
-            base, before = self._functions.get(names[0], (names[0], None))
-            own = function_of(node, [])
-            return base, before.then(own) if before else own
-        varying = [
-            n for n, value in zip(names, node.inputs, strict=True) if isinstance(value, Data)
-        ]
-        if any(value.size > 1 for value in node.inputs if not isinstance(value, Data)):
-            return None
-        chains = {name: self._functions.get(name, (name, IDENTITY)) for name in varying}
-        bases = {base for base, _ in chains.values()}
-        if len(bases) > 1:
-            return None
-        parts = [chains[name][1] if name in chains else None for name in names]
-        return bases.pop(), function_of(node, parts)
-
     def _requantise(self, onnx_node: onnx.NodeProto) -> None:
         name = onnx_node.input[0]
         data = self._quantised[name]
-        node = self._node(onnx_node, **{name: data})
+        node = self._node(onnx_node, {name: data})
         copy = requantise(node)
-        stated, known = (
-            node.layers[-1].encoding,
-            self._encodings.get(getattr(data, "map", copy.map)),
-        )
-        if (
-            stated
-            and known
-            and (known.scale[0], known.zero[0]) == (stated.scale[0], stated.zero[0])
-        ):
+        stated = node.layers[-1].encoding
+        known = self._encodings.get(data.map) if isinstance(data, View) else None
+        if stated and known and np.array_equal(astuple(stated), astuple(known)):
             self.data[node.result_name] = data
         else:
             self._keep(onnx_node, node, [copy])
@@ -189,17 +169,15 @@ class Partition:
         name = node.input[0]
         tensor = self.trace.values[name]
         if not node.op_type.startswith("Conv"):
-            map, order = (
-                Map(f"{name}/host", 1, tensor[..., 0].size, tensor.shape[-1]),
-                channels_last,
-            )
+            map = Map(f"{name}/host", 1, tensor[..., 0].size, tensor.shape[-1])
+            order = channels_last
         elif tensor.ndim in (3, 4) and len(tensor) == 1:
             height, width = (1, *tensor.shape[2:])[-2:]
             map, order = Map(f"{name}/host", height, width, tensor.shape[1]), channels_first
         else:
             raise Unsupported("its input is not one 1-D or 2-D sample")
         view = View(map, order(map).reshape(tensor.shape))
-        self._lower(node, **{name: view})
+        self._lower(node, {name: view})
         fed, model = self.host_part([name], exact_input=False)
         if not model:  # the device has the tensor, in another order
             model = submodel(self.trace, [], {name: tensor.dtype}, [], [name])

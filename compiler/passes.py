@@ -15,8 +15,11 @@ Merge = Callable[[FloatLayer, FloatLayer], FloatLayer | None]
 LARGEST_POOL = 256
 """Each tap of a pool is a step in the program, so larger windows go an axis at a time."""
 
+_LARGEST_FUSED_POOL = 16
+"""A fused pool repeats the layer's steps in the program for each of its taps."""
+
 LONGEST_SUM = 14_400
-"""Inputs, with their channels padded as in memory. Sixteen lanes' weights then take 225 KiB."""
+"""Inputs, with channels padded as in memory. Sixteen lanes' weights then take 225 KiB."""
 
 
 def _copies(layer: FloatLayer) -> bool:
@@ -31,13 +34,8 @@ def _pointwise(layer: FloatLayer) -> bool:
 
 
 def fold_padding(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
-    if (
-        not _copies(first)
-        or first.activation
-        or first.pooled
-        or second.pool_pads
-        or second.spread != (1, 1)
-    ):
+    pads_only = _copies(first) and not first.activation and not first.pooled
+    if not pads_only or second.pool_pads or second.spread != (1, 1):
         return None
     top, left = np.add(first.window.pads, second.window.pads).tolist()
     return replace(second, sources=first.sources, window=replace(second.window, pads=(top, left)))
@@ -53,6 +51,7 @@ def fold_scale_and_shift(first: FloatLayer, second: FloatLayer) -> FloatLayer | 
         weights=first.weights * second.weights,
         bias=first.bias * second.weights.ravel() + second.bias,
         activation=second.activation,
+        macs=first.macs + second.macs,
     )
 
 
@@ -72,13 +71,8 @@ def fuse_max_pool(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     if not (second.pooled and _copies(second) and _pointwise(second)) or second.activation:
         return None
     overlaps = any(pool.kernel[i] > pool.strides[i] for i in range(2))
-    if (
-        first.pooled
-        or first.spread != (1, 1)
-        or second.pool_pads
-        or overlaps
-        or np.prod(pool.kernel) > 16
-    ):
+    plain = not first.pooled and first.spread == (1, 1)
+    if not plain or second.pool_pads or overlaps or math.prod(pool.kernel) > _LARGEST_FUSED_POOL:
         return None
     return replace(first, output=second.output, pool=pool)
 
@@ -119,9 +113,8 @@ def split_long_sums(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
     layers: list[FloatLayer] = []
     for layer in graph.layers:
         window, inputs = layer.window, layer.weights.shape[-1]
-        count = math.prod(window.kernel) * min(
-            1 << (inputs - 1).bit_length(), inputs + -inputs % 16
-        )
+        padded = min(1 << (inputs - 1).bit_length(), inputs + -inputs % 16)
+        count = math.prod(window.kernel) * padded
         rows = max(LONGEST_SUM * window.kernel[0] // count, 1)
         if not layer.macs or rows >= window.kernel[0]:
             layers.append(layer)
@@ -160,12 +153,8 @@ def split_large_pools(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
         source, field = layer.sources[0], "pool" if layer.pooled else "window"
         window = getattr(layer, field)
         large = source.height * source.width > LARGEST_POOL and min(source.size) > 1
-        if (
-            ("Pool" not in layer.kinds[0] and "Reduce" not in layer.kinds[0])
-            or not large
-            or window.kernel != source.size
-            or layer.output.size != (1, 1)
-        ):
+        is_global = window.kernel == source.size and layer.output.size == (1, 1)
+        if not (large and is_global and (layer.pooled or layer.averages)) or layer.macs:
             layers.append(layer)
             continue
         row = Map(f"{layer.output.name}/columns", 1, source.width, source.channels)

@@ -75,6 +75,8 @@ def shapes(graph: Graph[FixedLayer], inputs: list[Map], lanes: int) -> dict[Map,
 
     together = [layer.sources for layer in graph.layers if len(layer.sources) > 1]
     depths = {map: depth(map, packed=not any(map in maps for maps in together)) for map in inputs}
+    # Each colour may have its own padding, which needs pixels of three bytes or of a word.
+    depths |= {map: lanes for map in inputs if map.channels == 3 and depths[map] != 3}
     value_bytes = {layer.output: 1 + layer.wide for layer in graph.layers}
     for layer in graph.layers:
         # Each phase of a spread layer writes its own pixels, so they cannot share a word.

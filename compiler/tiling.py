@@ -45,7 +45,7 @@ class Tiler:
         )
         used = np.add.outer(self.tap_pixels * source.depth, np.arange(source.depth))
         # The pad repeats every three bytes, so if it varies a tap must start on a pixel.
-        self.chunk = lanes - lanes % 3 if np.ptp(layer.pad) else lanes
+        self.chunk = lanes - lanes % 3 if source.depth == 3 and np.ptp(layer.pad) else lanes
         self.chunks = np.unique(used // self.chunk)
 
         self.plane_offsets = [

@@ -7,12 +7,24 @@ from dataclasses import dataclass
 
 from amaranth.lib.data import Layout
 
-from cnnc.hw import protocol
-from cnnc.hw.protocol import CRC_BYTES, LONGEST_RUN, MAX_PACKET_BYTES, Op, Status
+from cnnc.hw.protocol import (
+    BLOCK,
+    CRC_BYTES,
+    ESCAPE,
+    ESCAPED_END,
+    ESCAPED_ESCAPE,
+    LONGEST_RUN,
+    MAX_PACKET_BYTES,
+    REPLY,
+    REQUEST,
+    Op,
+    Status,
+)
+from cnnc.hw.protocol import END as END_CODE
 
-END = bytes([protocol.END])
-_ESCAPE = bytes([protocol.ESCAPE])
-_ESCAPES = {_ESCAPE: protocol.ESCAPED_ESCAPE, END: protocol.ESCAPED_END}
+END = bytes([END_CODE])
+_ESCAPE = bytes([ESCAPE])
+_ESCAPES = {_ESCAPE: ESCAPED_ESCAPE, END: ESCAPED_END}
 _MEANINGS = {bytes([code]): byte for byte, code in _ESCAPES.items()} | {
     bytes([count]): bytes(count) for count in range(2, LONGEST_RUN + 1)
 }
@@ -24,9 +36,7 @@ def _struct(layout: Layout) -> struct.Struct:
     return struct.Struct("<" + "".join({8: "B", 16: "H", 32: "I"}[f.width] for _, f in layout))
 
 
-REQUEST_STRUCT, BLOCK_STRUCT, REPLY_STRUCT = map(
-    _struct, (protocol.REQUEST, protocol.BLOCK, protocol.REPLY)
-)
+REQUEST_STRUCT, BLOCK_STRUCT, REPLY_STRUCT = map(_struct, (REQUEST, BLOCK, REPLY))
 MAX_BODY_BYTES = MAX_PACKET_BYTES - REQUEST_STRUCT.size - CRC_BYTES
 
 

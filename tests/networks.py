@@ -131,8 +131,9 @@ def perceptron():
 
 def host_tail():
     n = Net(3, 7, 10)
-    x = n.node("Cos", n.conv("x", 3, 3, **SAME))
-    return n.model(n.node("Mul", x, n.node("Relu", "x")))
+    x = n.conv("x", 3, 3, **SAME)
+    size = n.node("Div", n.node("Slice", x, [1], [2], [1]), 3.0)
+    return n.model(n.node("Mul", n.node("Cos", x), n.node("Relu", "x")), x, size)
 
 
 def shuffled():

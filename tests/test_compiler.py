@@ -6,7 +6,7 @@ from networks import NETWORKS, SAME, Net, float_outputs, inputs_for, lenet, snr_
 
 import cnnc
 
-HOST_OPS = {"lenet": ["Softmax"], "host_tail": ["Cos", "Mul"], "interrupted": ["LRN", "Mul"]}
+HOST_OPS = {"lenet": ["Softmax"], "host_tail": ["Div", "Cos", "Mul"], "interrupted": ["LRN", "Mul"]}
 
 
 def run(model, inputs):

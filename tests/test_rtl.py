@@ -48,9 +48,11 @@ def test_more_tables_than_the_engine_holds(compiled, rtl):
     assert_exact(graph, rtl(graph, SMALL))
 
 
-def test_padding_that_differs_by_colour(engine, compiled, rtl):
+@pytest.mark.parametrize("added", [False, True])
+def test_padding_that_differs_by_colour(added, engine, compiled, rtl):
     net = Net(3, 9, 14)
-    model = net.model(net.conv("x", 3, 2, (3, 7), pads=[1, 3, 1, 3]))
+    x = net.conv("x", 3, 3, (3, 7), pads=[1, 3, 1, 3])
+    model = net.model(net.node("Add", x, "x") if added else x)
     graph = compiled(model, mean=[200, 120, 30], std=60).model.quantised.graph
     assert_exact(graph, rtl(graph, engine))
 

@@ -10,6 +10,7 @@ from ..maps import Encoding, View
 from .layout import single, whole
 from .node import Data, Node, Unsupported, operator
 
+CLAMPS = ("Relu", "Clip")
 FUNCTIONS = (
     *("Abs", "Celu", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"),
     *("Neg", "Selu", "Sigmoid", "Softplus", "Softsign", "Swish", "Tanh"),
@@ -106,7 +107,7 @@ def activate(node: Node, data: Data, function: Function) -> View:
     return _elementwise(node, [single(node, data)], activation=function)
 
 
-@operator("Relu", "Clip", *FUNCTIONS)
+@operator(*CLAMPS, *FUNCTIONS)
 def _activation(node: Node) -> Data:
     return activate(node, node.data(), function_of(node, [IDENTITY]))
 

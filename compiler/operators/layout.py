@@ -10,6 +10,7 @@ from .node import Data, Misarranged, Mosaic, Node, Unsupported, operator, pair
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 MOVES = (*_RESHAPES, "Transpose")
+REARRANGES = ("Concat", "Split", "Slice", "Gather")
 
 
 def _maps(data: Data) -> tuple[Map, ...]:
@@ -67,7 +68,7 @@ def spatial(node: Node, data: Data) -> Map:
 def whole(node: Node, data: Data) -> View:
     """The data as all of one map, whether its channels come first or last."""
     shape, (height, width) = data.index.shape, _maps(data)[0].size
-    if isinstance(data, View) and data.index.size == data.map.elements:
+    if isinstance(data, View) and is_complete(data):
         standard = (order(data.map).ravel() for order in (channels_first, channels_last))
         if any(np.array_equal(data.index.ravel(), index) for index in standard):
             return data
@@ -81,9 +82,13 @@ def whole(node: Node, data: Data) -> View:
         return View(map, channels_last(map).reshape(shape))
 
 
+def is_complete(data: Data) -> bool:
+    return isinstance(data, View) and data.index.size == data.map.elements
+
+
 def single(node: Node, data: Data) -> View:
-    """The data as a view of one map, in any order."""
-    return data if isinstance(data, View) else whole(node, data)
+    """The data as all of one map, in any order."""
+    return data if isinstance(data, View) and is_complete(data) else whole(node, data)
 
 
 @operator(*_RESHAPES)
@@ -106,8 +111,8 @@ def _transpose(node: Node) -> Data:
 
 
 @operator("Concat", limits="of tensors that all depend on the input")
-@operator("Split", "Slice", "Gather", limits="with constant indices")
-def rearrange(node: Node) -> list[Data]:
+@operator(*REARRANGES[1:], limits="with constant indices")
+def _rearrange(node: Node) -> list[Data]:
     """The operator itself moves the indices, so every opset's spelling works."""
     parts = node.inputs if node.op == "Concat" else [node.data()]
     if not all(isinstance(part, Data) for part in parts) or not node.result.size:

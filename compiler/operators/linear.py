@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..graph import Window
-from ..maps import channels_last
-from .layout import single, spatial
+from ..maps import View, channels_last
+from .layout import spatial, whole
 from .node import Data, Misarranged, Node, Unsupported, operator, pair
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -70,7 +70,7 @@ def _matrix_product(node: Node) -> Data:
     if bias.size > 1 and bias.shape[-1:] != (bias.size,):
         raise Unsupported("its bias differs from row to row")
 
-    view = single(node, data)
+    view = data if isinstance(data, View) else whole(node, data)
     source, rows = view.map, view.index.reshape(-1, inputs)
     if len(rows) == 1 and len(np.unique(rows)) == inputs:
         kernel, size = source.size, (1, 1)
