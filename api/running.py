@@ -58,7 +58,7 @@ def run_source(
             assert result.sample.picture is not None
             saved = max(1 - result.cycles / (model.schedule.cycles * len(scales)), 0)
             board_fps = session.statistics["board_fps"]
-            caption = f"{fps:.0f} fps here, {board_fps:.0f} predicted, {saved:.0%} of work saved"
+            caption = f"{fps:.0f} fps, {board_fps:.0f} predicted on a board, {saved:.0%} work saved"
             size = result.held.shape
             return display.annotate(
                 result.sample.picture, result.boxes, result.tiles, size, caption

@@ -45,6 +45,10 @@ def quantise(graph: Graph[FloatLayer], samples: np.ndarray, encoding: Encoding) 
             sums = convolve(node, originals, node.weights, 0.0)
             sums += node.bias
             activated = node.activation.apply(sums) if node.activation else sums
+            if node.encoding:  # the ends of a stated range are part of the model's meaning
+                activated = np.clip(
+                    activated, *node.encoding.decode(np.array([[0], [255]], np.uint8))
+                )
             values = floats[output] = _finite(max_pool(node, activated), node.name)
             final = output not in on_device
             fixed, encodings[output], stored[output] = fix_layer(
