@@ -75,8 +75,8 @@ def _mot(name: str, text: str, source: Source) -> Boxes:
     """MOTChallenge rows: frame, track, left, top, width, height, flag. It counts from 1."""
     frames: dict[int, list[tuple[float, ...]]] = defaultdict(list)
     for number, line in enumerate(text.splitlines(), 1):
-        separator = ";" if ";" in line else r"[,\s]+"
-        cells = [cell.strip(' "') for cell in re.split(separator, line.strip(",; \t"))]
+        separator = ";" if ";" in line else r"\s*,\s*|\s+"
+        cells = [cell.strip(' "') for cell in re.split(separator, line.strip().rstrip(",;"))]
         if not any(cells) or (not frames and not re.match(r"[-+.\d]+$", cells[0])):
             continue  # a blank line, or a header
         try:

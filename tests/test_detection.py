@@ -192,3 +192,10 @@ def test_the_bundled_detector_comes_calibrated_at_any_size(shape):
 def test_the_bundled_detector_skips_exactly_in_the_rtl():
     verdict = cnnc.simulate(cnnc.compile("pedestrian"), STREET, frames=4)
     assert verdict.mismatches == 0 and max(verdict.cycles[1:]) < verdict.cycles[0] / 2
+
+
+def test_an_empty_cell_in_the_labels_is_refused(square_finder, cli, tmp_path):
+    cv2.imwrite("a.png", picture([]))
+    (tmp_path / "gt.txt").write_text("1,1,65,17,16,16,1\n1,2,65,17,,16,1,-1\n")
+    outcome = cli("eval", square_finder, "--source", "a.png", "--labels", "gt.txt")
+    assert outcome.status == 2 and "line 2 of gt.txt" in outcome.report["error"]
