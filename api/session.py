@@ -1,5 +1,6 @@
 """Running a compiled model on a device."""
 
+import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
@@ -52,6 +53,7 @@ class Session:
         self.compiled, self.device = load(folder), device
         self._resources = ExitStack()
         self.transport = self._open_transport()
+        self._turn = threading.Lock()  # a stream that was left may still have a frame under way
         self._started: tuple[Driver, HostSide] | None = None
         self._frames = self._values = self._saturated = 0
         self.threshold: int | None = None
@@ -74,7 +76,8 @@ class Session:
         return self._resources.enter_context(closing(transport))
 
     def close(self) -> None:
-        self._resources.close()
+        with self._turn:
+            self._resources.close()
 
     def __enter__(self) -> Self:
         return self
@@ -147,7 +150,8 @@ class Session:
             return Result(outputs, driver.totals.cycles - before, sample, frame, tiles, boxes)
 
         def run(frame: np.ndarray, tensor: np.ndarray | None = None) -> tuple[Any, Any]:
-            answer = driver.run(frame, skip=held is not None)
+            with self._turn:
+                answer = driver.run(frame, skip=held is not None)
             maps = {map: answer.maps[map] for map in model.quantised.graph.outputs}
             self._values += frame.size + sum(values.size for values in maps.values())
             self._saturated += host.saturated(maps)

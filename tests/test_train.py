@@ -12,6 +12,9 @@ torch = pytest.importorskip("torch")
 
 from cnnc.train import detector, network  # noqa: E402
 
+# These steps are tiny, and on a busy machine threads spend minutes waiting for each other.
+torch.set_num_threads(1)
+
 
 def write_folder(folder: Path) -> None:
     """One image with a dark figure, one without, and a test image that must never be opened."""
