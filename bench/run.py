@@ -46,29 +46,38 @@ def classifiers(corpus: Path, scratch: Path) -> Rows:
         }
 
 
+def _compile_other(corpus: Path, scratch: Path, name: str) -> cnnc.CompiledModel:
+    calib = None if name.endswith("int8") else corpus / "data/coco_mini/images"
+    path = corpus / "models" / f"{name}.onnx"
+    return cnnc.compile(
+        path, scratch / name, calib=calib, decode=DETECTORS.get(name), **OTHERS[name]
+    )
+
+
 def other_models(corpus: Path, scratch: Path) -> Rows:
-    for name, options in OTHERS.items():
-        calib = None if name.endswith("int8") else corpus / "data/inria/images"
-        model = cnnc.compile(
-            corpus / "models" / f"{name}.onnx", scratch / name, calib=calib, **options
-        )
-        verdict, report = cnnc.simulate(model, frames=1), model.report
+    for name in OTHERS:
+        model = _compile_other(corpus, scratch, name)
+        report = model.report
         yield {
             "model": name,
             "on device": report["device_macs"] / report["macs"],
-            "cycles": verdict.cycles[0],
             "predicted": report["cycles"],
             "array": report["array_use"],
             "pages": len(model.model.schedule.pages),
-            "mismatches": verdict.mismatches,
         }
+
+
+def other_models_rtl(corpus: Path, scratch: Path) -> Rows:
+    """Takes hours: every page and every map crosses the simulated link."""
+    for name in OTHERS:
+        verdict = cnnc.simulate(_compile_other(corpus, scratch, name), frames=1)
+        yield {"model": name, "cycles": verdict.cycles[0], "mismatches": verdict.mismatches}
 
 
 def other_detectors(corpus: Path, scratch: Path) -> Rows:
     video = corpus / "video"
-    for name, head in DETECTORS.items():
-        path, calib = corpus / "models" / f"{name}.onnx", corpus / "data/inria/images"
-        model = cnnc.compile(path, scratch / name, calib=calib, decode=head, **OTHERS[name])
+    for name in DETECTORS:
+        model = _compile_other(corpus, scratch, name)
         score = cnnc.evaluate(model, video / "vtest.avi", video / "vtest_gt_1-400.txt", skip=False)
         yield {"model": name, "float": score["float"], "fixed": score["fixed"]}
 
@@ -164,7 +173,16 @@ def host_seconds(corpus: Path, scratch: Path) -> float:
 
 PARTS: dict[str, Callable[[Path, Path], Rows]] = {
     part.__name__: part
-    for part in (bitstream, classifiers, detector, skipping, host, other_models, other_detectors)
+    for part in (
+        bitstream,
+        classifiers,
+        detector,
+        skipping,
+        host,
+        other_models,
+        other_detectors,
+        other_models_rtl,
+    )
 }
 
 
