@@ -58,7 +58,7 @@ def build(folder: Path, ports: Sequence[str], *, waves: bool = False) -> None:
             "-Wno-lint",
             "-Wno-style",
         ),
-        *("--output-split", "5000", "--output-split-cfuncs", "500", "-MAKEFLAGS", "OPT_FAST=-O1"),
+        *("--output-split", "5000", "--output-split-cfuncs", "500", "-MAKEFLAGS", "OPT_FAST=-O2"),
         *("-LDFLAGS", f"-L{libs} -lcocotbvpi_verilator"),
         *(["--trace"] if waves else []),
         *("top.vlt", "top.v", str(config.share_dir / "lib" / "verilator" / "verilator.cpp")),
