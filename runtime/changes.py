@@ -4,9 +4,9 @@ import numpy as np
 
 from cnnc.compiler.reach import TILE
 
-_CONTRAST_SHARE = 0.45
-_NOISE_MULTIPLE = 6
-_NOISY_CONTRAST_SHARE = 0.6
+_CONTRAST_SHARE = 0.2
+_NOISE_MULTIPLE = 9
+_NOISY_CONTRAST_SHARE = 0.3
 _SAMPLE_STEP = 7
 
 
@@ -61,15 +61,15 @@ class HeldFrame:
     def _threshold(self, frame: np.ndarray) -> int:
         """A share of the contrast, raised above the noise only as far as the contrast allows.
 
-        Medians keep a lamp in a dark scene from passing for contrast, and walkers for noise.
+        Quantiles keep a lamp in a dark scene from passing for contrast, and walkers for noise.
         """
         sample = frame[::_SAMPLE_STEP, ::_SAMPLE_STEP].astype(np.int16).ravel()
-        contrast = _median(abs(sample - _median(sample)))
-        noise = 0 if self._previous is None else _median(abs(sample - self._previous))
+        contrast = _quantile(abs(sample - _quantile(sample, 0.5)), 0.9)
+        noise = 0 if self._previous is None else _quantile(abs(sample - self._previous), 0.75)
         self._previous = sample
         above_noise = min(_NOISE_MULTIPLE * noise, _NOISY_CONTRAST_SHARE * contrast)
         return int(max(_CONTRAST_SHARE * contrast, above_noise))
 
 
-def _median(values: np.ndarray) -> int:
-    return int(np.searchsorted(np.bincount(values).cumsum(), len(values) / 2))
+def _quantile(values: np.ndarray, share: float) -> int:
+    return int(np.searchsorted(np.bincount(values).cumsum(), share * len(values)))

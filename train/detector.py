@@ -17,7 +17,7 @@ from .loss import detection_loss
 from .network import Detector
 from .optimiser import Optimiser
 
-STEPS = 60_000
+STEPS = 20_000
 BATCH = 64
 MAX_DRAWN = 16_000
 REPORT_EVERY_S = 10
