@@ -61,6 +61,12 @@ class Encoding:
     def store(self, values: np.ndarray) -> np.ndarray:
         return np.clip(self.encode(values), 0, 255).astype(np.uint8)
 
+    def store_counting(self, values: np.ndarray) -> tuple[np.ndarray, int]:
+        """The bytes, and how many of the values were out of their range."""
+        steps = self.encode(values)
+        limited = np.clip(steps, 0, 255)
+        return limited.astype(np.uint8), int(np.count_nonzero(limited != steps))
+
     def decode(self, stored: np.ndarray) -> np.ndarray:
         return (stored - self.zero.astype(np.float32)) * self.scale.astype(np.float32)
 

@@ -89,7 +89,8 @@ class FloatModel:
                 "model; compile with --calib and a set of typical inputs"
             )
         encoding = self._stated_encoding or input_encoding(stacked)
-        if np.mean(encoding.encode(stacked) != encoding.store(stacked)) > _MOST_OUT_OF_RANGE:
+        _, out_of_range = encoding.store_counting(stacked)
+        if out_of_range / stacked.size > _MOST_OUT_OF_RANGE:
             raise BadInput(
                 f"the values of {source} run from {stacked.min():g} to {stacked.max():g}, far "
                 "outside the input's range; an array holds the model's own inputs, not pixels"

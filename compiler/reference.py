@@ -35,21 +35,10 @@ def patches(
         padded[:, top : top + rows : spread[0], left : left + columns : spread[1]] = x
         x = padded[:, top - window.pads[0] :, left - window.pads[1] :]
     sample, row, column, channel = x.strides
-    steps = (row * step[0] for step in (window.strides, window.dilations))
-    row_step, row_tap = steps
-    return as_strided(
-        x,
-        (len(x), *size, *window.kernel, x.shape[3]),
-        (
-            sample,
-            row_step,
-            column * window.strides[1],
-            row_tap,
-            column * window.dilations[1],
-            channel,
-        ),
-        writeable=False,
-    )
+    outputs = row * window.strides[0], column * window.strides[1]
+    taps = row * window.dilations[0], column * window.dilations[1]
+    shape = len(x), *size, *window.kernel, x.shape[3]
+    return as_strided(x, shape, (sample, *outputs, *taps, channel), writeable=False)
 
 
 def _chunk_sums(

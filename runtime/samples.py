@@ -30,11 +30,8 @@ def samples(source: Source, model: Model) -> Iterator[Sample]:
     encoding = model.quantised.encodings[port.view.map]
 
     def from_tensor(tensor: np.ndarray) -> Sample:
-        steps = encoding.encode(port.values(tensor))
-        limited = np.clip(steps, 0, 255)
-        return Sample(
-            limited.astype(np.uint8), None, tensor, int(np.count_nonzero(limited != steps))
-        )
+        stored, saturated = encoding.store_counting(port.values(tensor))
+        return Sample(stored, tensor=tensor, saturated=saturated)
 
     if source.pictures:
         return (Sample(pixel_map(x, port.view.map, model.options), x) for x in source)

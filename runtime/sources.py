@@ -33,15 +33,13 @@ class Source:
 
     def spread(self, wanted: int) -> Iterator[np.ndarray]:
         """Up to ``wanted`` samples from all through the source."""
-        return islice(self, 0, wanted * self._stride(wanted), self._stride(wanted))
+        stride = max((self.length or 0) // wanted, 1)
+        return islice(self, 0, wanted * stride, stride)
 
     def _picks(self, wanted: int) -> np.ndarray:
         """The indices for ``spread``, where the length is known."""
         assert self.length is not None
         return np.linspace(0, self.length - 1, min(wanted, self.length)).astype(int)
-
-    def _stride(self, wanted: int) -> int:
-        return max((self.length or 0) // wanted, 1)
 
 
 class Tensors(Source):
