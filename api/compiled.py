@@ -14,10 +14,11 @@ from cnnc.compiler import storage
 from cnnc.compiler.heads import read_detection
 from cnnc.compiler.model import FloatModel, Model
 from cnnc.compiler.onnx_file import read_model
-from cnnc.compiler.options import Options, parse_shape
+from cnnc.compiler.options import Options, board_options, parse_shape
 from cnnc.compiler.report import report, schedule_listing
 from cnnc.hw.boards import DEFAULT_BOARD
 from cnnc.hw.errors import BadInput
+from cnnc.hw.protocol import DEFAULT_IP
 from cnnc.runtime.detection import HeadDecoder
 from cnnc.runtime.files import replacing, write_folder
 from cnnc.runtime.samples import calibrate
@@ -74,7 +75,7 @@ class CompiledModel:
         """Puts the board's bitstream in the folder. It is the same for every model."""
         from cnnc.hw.flow import build
 
-        built = build(self.model.board, baud=self.model.options.baud)
+        built = build(self.model.board, self.model.options.connection)
         target = self.path / f"{self.model.board.name}.bit"
         with replacing(target) as draft:
             draft.write_bytes(built.bitstream.read_bytes())
@@ -90,9 +91,13 @@ def compile(
     model: str | Path,
     output: str | Path | None = None,
     *,
-    board: str = DEFAULT_BOARD,
+    board: str | Path = DEFAULT_BOARD,
+    lanes: int | None = None,
+    segments: int | None = None,
     link: str | None = None,
     baud: int | None = None,
+    ip: str | None = None,
+    rgmii_delays: Sequence[float] | None = None,
     calib: Any = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -111,10 +116,13 @@ def compile(
     path = Path(model)
     bundled = storage.load(BUNDLED[model]) if isinstance(model, str) and model in BUNDLED else None
     shape = parse_shape(input_shape) if isinstance(input_shape, str) else numbers(input_shape)
+    target: dict[str, Any] = board_options(board, lanes, segments)
     options = Options(
-        board=board,
+        **target,
         link=link or "",
         baud=baud or 0,
+        ip=ip or DEFAULT_IP,
+        rgmii_delays=numbers(rgmii_delays),
         mean=numbers(mean),
         std=numbers(std),
         bgr=bgr,

@@ -11,16 +11,15 @@ from typing import Any, Self
 import numpy as np
 
 from cnnc.compiled import CompiledModel, load
+from cnnc.devices import link_kind, open_link
 from cnnc.hw.errors import BadInput
 from cnnc.runtime.changes import HeldFrame
 from cnnc.runtime.detection import Decode
 from cnnc.runtime.driver import Driver, Totals
-from cnnc.runtime.link import StreamLink, Transport
 from cnnc.runtime.overlap import one_ahead
 from cnnc.runtime.pyramid import Pyramid
 from cnnc.runtime.reference_device import ReferenceDriver
 from cnnc.runtime.samples import Sample, samples
-from cnnc.runtime.serial_port import BITS_A_BYTE, SerialPort
 from cnnc.runtime.sources import Frames, Source, Tensors, open_source
 from cnnc.runtime.tensors import HostSide, input_tensor, join_samples
 
@@ -47,33 +46,19 @@ class Result:
 
 
 class Session:
-    """A compiled model on ``device``: ``"ref"``, ``"sim"`` or the path of a serial port."""
+    """A compiled model on ``device``: ``"ref"``, ``"sim"``, a serial port or a ``udp://`` URL."""
 
     def __init__(self, folder: str | Path | CompiledModel, device: str = "ref") -> None:
         self.compiled, self.device = load(folder), device
         self._resources = ExitStack()
-        self.transport = self._open_transport()
+        self.link = open_link(device, self.compiled.model.options)
+        if self.link:
+            self._resources.enter_context(closing(self.link))
         self._turn = threading.Lock()  # a stream that was left may still have a frame under way
         self._started: tuple[Driver, HostSide] | None = None
         self._frames = self._values = self._saturated = 0
         self.threshold: int | None = None
         """The largest threshold that the last stream used, if it was skipping."""
-
-    def _open_transport(self) -> Transport | None:
-        model = self.compiled.model
-        transport: Transport
-        if self.device == "ref":
-            return None
-        if self.device == "sim":
-            from cnnc.sim.board import SimulatedBoard, simulator
-
-            transport = SimulatedBoard(simulator(model.board.engine))
-        elif "://" in self.device:
-            raise BadInput(f"cannot use {self.device}: cnnc's only link is a serial port")
-        else:
-            baud, clock_mhz = model.options.baud, model.board.clock_mhz
-            transport = SerialPort(self.device, baud=baud, clock_mhz=clock_mhz)
-        return self._resources.enter_context(closing(transport))
 
     def close(self) -> None:
         with self._turn:
@@ -160,7 +145,7 @@ class Session:
         # A caller's own iterable is read in step, as it may reuse its buffer or wait for results.
         if source.pictures and not isinstance(source, Frames):
             results = map(compute, one_ahead(feed))
-            return one_ahead(results) if self.transport else (result for result in results)
+            return one_ahead(results) if self.link else (result for result in results)
         return (compute(sample) for sample in feed)
 
     def as_input(self, held: np.ndarray) -> np.ndarray:
@@ -172,17 +157,18 @@ class Session:
             # Another command may have calibrated the folder since it was opened.
             self.compiled = load(self.compiled).calibrated_by(source)
         model = self.compiled.model
-        if self.transport is None:
+        if self.link is None:
             return ReferenceDriver(model.quantised.graph, model.schedule), HostSide(model)
-        return Driver(model.schedule, StreamLink(self.transport)), HostSide(model)
+        return Driver(model.schedule, self.link), HostSide(model)
 
     @property
     def statistics(self) -> dict[str, Any]:
         """Totals over all frames so far."""
         model = self.compiled.model
         totals = self._started[0].totals if self._started else Totals()
-        link_seconds = (
-            (totals.bytes_sent + totals.bytes_received) * BITS_A_BYTE / model.options.baud
+        read = self._started[0].link.bytes_read if self._started else 0
+        link_seconds = model.options.link_seconds(
+            totals.bytes_sent, totals.bytes_received, read, link_kind(self.device)
         )
         seconds = totals.cycles / (model.board.clock_mhz * 1e6) + link_seconds
         return {

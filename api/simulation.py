@@ -47,5 +47,5 @@ def simulate(
     built = simulator(model.board.engine, waves=waves)
     trace = compiled.path.resolve() / WAVES_FILE if waves else None
     with closing(SimulatedBoard(built, stalls=True, waves=trace)) as board:
-        driver = Driver(model.schedule, StreamLink(board), attempts=1)
+        driver = Driver(model.schedule, StreamLink(board, model.board.engine), attempts=1)
         return check(model.quantised.graph, driver, maps, skip=skip)

@@ -157,13 +157,16 @@ def host_seconds(corpus: Path, scratch: Path) -> float:
         for frame, _ in zip(VideoFile(str(corpus / "video/vtest.avi")), range(100), strict=False)
     ]
     with cnnc.Session(model, "sim") as session:
-        board, replies = session.transport, []
+        board, replies = session.link.transport, []
         read = board.read
-        board.read = lambda cycles: replies.append(read(cycles)) or replies[-1]
+        board.read = lambda *wait: replies.append(read(*wait)) or replies[-1]
         list(session.stream(frames))
     with cnnc.Session(model, "sim") as session:
         recorded = iter(replies)
-        session.transport.read, session.transport.write = lambda _: next(recorded), lambda _: None
+        session.link.transport.read, session.link.transport.write = (
+            lambda *_: next(recorded),
+            lambda _: None,
+        )
         results = session.stream(frames)
         next(results)  # loads the model
         started = time.perf_counter()

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import NoReturn
 
-from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
+from cnnc.hw.boards import BOARDS, DEFAULT_BOARD, GENERIC
 from cnnc.hw.errors import BadInput
 
 _SOURCE = "a camera index, stream URL, video, image, folder of images, .npy, or file.npz:key"
@@ -48,9 +48,14 @@ def parse(words: list[str]) -> Namespace:
     add = command("compile", "lower a model to weights and a schedule", folder=False).add_argument
     add("model", help="an ONNX file, or `pedestrian` for the bundled detector")
     add("-o", "--output", metavar="DIR", help="the folder to write (default: NAME.cnnc)")
-    add("--board", default=DEFAULT_BOARD, metavar="NAME", help=f"one of {', '.join(BOARDS)}")
+    boards = f"one of {', '.join(BOARDS)}, {GENERIC}; or a .toml file that describes yours"
+    add("--board", default=DEFAULT_BOARD, metavar="NAME", help=boards)
+    add("--lanes", type=_positive, metavar="N", help="of a generic engine: 4, 8 (default) or 16")
+    add("--segments", type=_positive, metavar="N", help="its memory, in 4 KiB a lane (default: 8)")
     add("--link", choices=("uart", "eth"), help="default: the board's fastest")
     add("--baud", type=_positive, metavar="N", help="the UART's rate")
+    add("--ip", metavar="ADDRESS", help="the board's address on Ethernet")
+    add("--rgmii-delays", type=float, nargs=2, metavar=("TX", "RX"), help="in ns, in the FPGA")
     add("--calib", metavar="SOURCE", help=f"typical inputs: {_SOURCE}")
     add("--mean", type=float, nargs="+", metavar="M", help="input = (pixel - mean) / std")
     add("--std", type=float, nargs="+", metavar="S", help="for pixels of 0 to 255")
@@ -68,7 +73,7 @@ def parse(words: list[str]) -> Namespace:
     run = command("run", "run a source through the model")
     _add_stream_options(run)
     add = run.add_argument
-    add("--device", default="ref", help="ref (the default), sim, or a serial port")
+    add("--device", default="ref", help="ref (the default), sim, a serial port or udp://HOST")
     add("--score", type=float, metavar="S", help="the least score of a box")
     add("--output", metavar="y.npz", help="save the model's outputs")
     add("--held", metavar="held.npy", help="save the frames that the board held")

@@ -14,7 +14,18 @@ def _options(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def compile(arguments: Namespace) -> Report:
-    names = ("board", "link", "baud", "calib", "mean", "std", "bgr", "input_shape", "decode")
+    names: tuple[str, ...] = (
+        "board",
+        "link",
+        "baud",
+        "calib",
+        "mean",
+        "std",
+        "bgr",
+        "input_shape",
+        "decode",
+    )
+    names += ("lanes", "segments", "ip", "rgmii_delays")
     compiled = cnnc.compile(arguments.model, arguments.output, **_options(arguments, *names))
     return compiled.report | {"folder": str(compiled.path)}
 

@@ -9,15 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from amaranth.lib.data import ArrayLayout, Layout
 
-from cnnc.hw.config import BATCH_SIZES, HEADER_WORDS, MIN_GROUP_CYCLES, EngineConfig
+from cnnc.hw.config import (
+    BATCH_SIZES,
+    COMPACT_BATCH,
+    COMPACT_FETCH,
+    COMPACT_LANE,
+    COMPACT_STEP,
+    HEADER_WORDS,
+    MIN_GROUP_CYCLES,
+    EngineConfig,
+)
 from cnnc.hw.isa import (
     BYTE_ADDRESS,
     CHANNEL,
     INSTRUCTION,
     PROGRAM_WORD_BYTES,
-    STEP,
     WEIGHT_OFFSET,
     program_words,
+    step_layout,
 )
 
 from .placement import ceil_div
@@ -63,8 +72,10 @@ class Job:
         return len(self.weights)
 
     @cached_property
-    def pairs(self) -> list[tuple[int, int]]:
-        """The taps of each step. They must use opposite banks; -1 is a tap with no weights."""
+    def pairs(self) -> list[tuple[int, ...]]:
+        """The taps of each step. Two must use opposite banks; -1 is a tap with no weights."""
+        if self.config.compact:
+            return [(index,) for index in range(len(self.taps))]
         lanes = self.config.lanes
         by_bank = defaultdict(list)
         for index, tap in enumerate(self.taps):
@@ -85,12 +96,15 @@ class Job:
         positions = 1 if self.fields.get("masked") else self.rows * self.columns
         return min(BATCH_SIZES, key=lambda size: ceil_div(positions, size) * size)
 
-    def cycles(self, batches: int = 0, walk: int = 0, first_walk: int = 0) -> int:
+    def cycles(self, batches: int = 0, walk: int = 0, first_walk: int = 0, wanted: int = 0) -> int:
         """The cycle model. It is exact for a whole region, which the defaults stand for.
 
         Under a mask the array may also wait for the walker, which takes ``walk`` cycles to list a
-        group's ``batches``, and ``first_walk`` for the first of them.
+        group's ``batches``, and ``first_walk`` for the first of them. They hold ``wanted``
+        positions.
         """
+        if self.config.compact:
+            return self._compact_cycles(wanted if walk else self.rows * self.columns)
         batch = self.batch * len(self.pairs) * len(self.sums)
         group = HEADER_WORDS + batch * (batches or ceil_div(self.rows * self.columns, self.batch))
         busy = (self.groups - 1) * max(group, MIN_GROUP_CYCLES) + group
@@ -98,27 +112,39 @@ class Job:
         waiting = max(busy + first_walk - lead, self.groups * walk - lead + batch)
         return max(busy, waiting if walk else 0) + self.config.drain_cycles
 
+    def _compact_cycles(self, wanted: int) -> int:
+        walked, steps, lanes = self.rows * self.columns, len(self.pairs), self.config.lanes
+        turns = ceil_div(walked, COMPACT_BATCH) * (steps * COMPACT_STEP + lanes * COMPACT_LANE)
+        group = walked + len(self.sums) * (turns + wanted * (steps + lanes))
+        return COMPACT_FETCH + self.groups * group
+
     @property
     def program_words(self) -> int:
-        return program_words(INSTRUCTION) + len(self.pairs) * len(self.sums) * program_words(STEP)
+        step = program_words(step_layout(self.config.taps))
+        return program_words(INSTRUCTION) + len(self.pairs) * len(self.sums) * step
 
     def encode_weights(self) -> bytes:
-        """For each group a header, then for each step a double word for each column."""
-        lanes = self.config.lanes
+        """For each group a header, then for each step a double word for each column.
+
+        The compact engine takes single words, and then each lane's constants in turn.
+        """
+        lanes, constants = self.config.lanes, self.channels
         padded = np.pad(self.weights, ((0, 0), (0, 0), (0, 1), (0, 0)))
         steps = padded[:, :, self.pairs]  # group, lane, step, half, byte
-        unsigned = steps.astype(np.int32) + WEIGHT_OFFSET
-        excess = (unsigned[:, :, :, 0] * unsigned[:, :, :, 1] - WEIGHT_OFFSET**2).sum(axis=(2, 3))
+        if not self.config.compact:
+            first, second = np.moveaxis(steps.astype(np.int32) + WEIGHT_OFFSET, 3, 0)
+            excess = (first * second - WEIGHT_OFFSET**2).sum(axis=(2, 3))
+            constants = constants | {"bias": constants["bias"] - excess}
 
-        constants = self.channels | {"bias": self.channels["bias"] - excess}
         packed = sum(
             (values.astype(np.int64) % (1 << CHANNEL[name].width)) << CHANNEL[name].offset
             for name, values in constants.items()
         )
         header = np.asarray(packed, "<i8").view(np.int8).reshape(-1, lanes, HEADER_WORDS, 2)
         words = steps.diagonal(0, 1, 4) if self.diagonal else steps.transpose(0, 2, 4, 3, 1)
-        parts = (header.transpose(0, 2, 3, 1), words)
-        return np.hstack([part.reshape(self.groups, -1) for part in parts]).tobytes()
+        parts = (words, header) if self.config.compact else (header.transpose(0, 2, 3, 1), words)
+        encoded = np.hstack([part.reshape(self.groups, -1) for part in parts]).tobytes()
+        return encoded + bytes(-len(encoded) % (2 * lanes))
 
     def instruction(self, weights_address: int) -> dict[str, Any]:
         return self.fields | {
@@ -134,9 +160,9 @@ class Job:
         records = [_encode(INSTRUCTION, self.instruction(weights_address))]
         last_pair, last_sum = len(self.pairs) - 1, len(self.sums) - 1
         for sum_index, move in enumerate(self.sums):
-            for index, (first, second) in enumerate(self.pairs):
-                idle = self.taps[first].moved(Tap(self.config.lanes, 0, 0))
-                taps = (self.taps[first], self.taps[second] if second >= 0 else idle)
+            for index, pair in enumerate(self.pairs):
+                idle = self.taps[pair[0]].moved(Tap(self.config.lanes, 0, 0))
+                taps = [self.taps[tap] if tap >= 0 else idle for tap in pair]
                 step = {
                     "taps": [_tap_fields(tap.moved(move)) for tap in taps],
                     "opens": index == 0,
@@ -144,7 +170,7 @@ class Job:
                     "first": index == sum_index == 0,
                     "last": (index, sum_index) == (last_pair, last_sum),
                 }
-                records.append(_encode(STEP, step))
+                records.append(_encode(step_layout(len(taps)), step))
         return b"".join(records)
 
 

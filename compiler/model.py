@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import onnx
 
-from cnnc.hw.boards import BOARDS, Board
+from cnnc.hw.boards import Board
 from cnnc.hw.errors import BadInput
 
 from .graph import FloatLayer, Graph
@@ -44,7 +44,7 @@ class Model:
 
     @property
     def board(self) -> Board:
-        return BOARDS[self.options.board]
+        return self.options.target
 
     def source(self) -> onnx.ModelProto:
         return onnx.load_from_string(self.onnx_bytes)

@@ -3,17 +3,40 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from ipaddress import AddressValueError, IPv4Address
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
+from cnnc.hw.boards import BOARDS, DEFAULT_BOARD, GENERIC, Board, generic_description, parse_board
 from cnnc.hw.errors import BadInput
+from cnnc.hw.protocol import DEFAULT_IP, READ_CYCLES, Connection
 
 from .heads import Detection, parse_detection
 from .maps import Encoding
 
 SLOWEST_BAUD = 9600
+_LONGEST_DELAY_NS = 3.175
+"""127 taps of the ECP5's delay cell."""
+
+
+def board_options(board: str | Path, lanes: int | None, segments: int | None) -> dict[str, str]:
+    """The fields of ``Options`` for a board's name, or for the path of its description."""
+    if board == GENERIC:
+        return {"board": GENERIC, "description": generic_description(lanes or 8, segments or 8)}
+    if lanes or segments:
+        raise BadInput(f"--lanes and --segments are for --board {GENERIC}")
+    path = Path(board)
+    if path.suffix.lower() != ".toml":
+        return {"board": str(board)}
+    try:
+        return {"board": path.stem, "description": path.read_text("utf-8-sig") + "\n"}
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not TOML in UTF-8") from None
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -28,8 +51,12 @@ class Options:
     """``mean`` and ``std`` are in pixel units, in the order of the model's channels."""
 
     board: str = DEFAULT_BOARD
+    description: str = ""
+    """Of a board that is not bundled, so that the folder stands alone."""
     link: str = ""
     baud: int = 0
+    ip: str = DEFAULT_IP
+    rgmii_delays: tuple[float, ...] = ()
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     bgr: bool = False
@@ -37,15 +64,46 @@ class Options:
     detection: Detection | None = None
 
     def __post_init__(self) -> None:
-        if self.board not in BOARDS:
-            raise BadInput(f"there is no board {self.board!r}; choose from {', '.join(BOARDS)}")
-        board = BOARDS[self.board]
+        if not self.description and self.board not in BOARDS:
+            raise BadInput(
+                f"there is no board {self.board!r}; choose from {', '.join([*BOARDS, GENERIC])}, "
+                "or pass a .toml file that describes yours"
+            )
+        board, uart = self.target, self.target.uart
         object.__setattr__(self, "link", self.link or board.links[0])
-        object.__setattr__(self, "baud", self.baud or board.default_baud)
+        object.__setattr__(self, "baud", self.baud or (uart.baud if uart else 0))
         if self.link not in board.links:
             raise BadInput(f"cnnc has no {self.link} link for {board.name}; use {board.links[0]}")
-        if not SLOWEST_BAUD <= self.baud <= board.max_baud:
-            raise BadInput(f"--baud must be {SLOWEST_BAUD} to {board.max_baud} on {board.name}")
+        if uart and not SLOWEST_BAUD <= self.baud <= uart.max_baud:
+            raise BadInput(f"--baud must be {SLOWEST_BAUD} to {uart.max_baud} on {board.name}")
+        try:
+            address = IPv4Address(self.ip)
+        except AddressValueError:
+            raise BadInput(f"--ip must be like {DEFAULT_IP}, not {self.ip!r}") from None
+        if address.is_multicast or address.is_unspecified or address.is_reserved:
+            raise BadInput(f"--ip must be the address of one device, and {address} is not")
+        delays = self.connection.rgmii_delays
+        if len(delays) != 2 or not all(0 <= delay <= _LONGEST_DELAY_NS for delay in delays):
+            raise BadInput(f"the RGMII delays are two times of 0 to {_LONGEST_DELAY_NS} ns")
+
+    @cached_property
+    def target(self) -> Board:
+        return parse_board(self.board, self.description) if self.description else BOARDS[self.board]
+
+    @property
+    def connection(self) -> Connection:
+        """All that the bitstream needs to know besides its board."""
+        ethernet = self.target.ethernet
+        if not ethernet or self.link != "eth":
+            return Connection(baud=self.baud)
+        delays = self.rgmii_delays or ethernet.delays_ns
+        return Connection(baud=self.baud, ip=self.ip, rgmii_delays=tuple(map(float, delays)))
+
+    def link_seconds(self, sent: float, received: float, read: float, link: str = "") -> float:
+        """The time for so many bytes each way. ``read`` counts those received before packing."""
+        clock = self.target.clock_mhz * 1e6
+        rate = self.connection.bytes_a_second(link or self.link, clock)
+        return sent / rate + max(received / rate, read * READ_CYCLES / clock)
 
     def with_metadata(self, metadata: Mapping[str, str]) -> "Options":
         """What the options leave open, the model's own ``cnnc.*`` metadata may say."""

@@ -42,8 +42,8 @@ class SkipPlan:
         return replace(self._routine, cycles=cycles), positions
 
 
-def _walk(wanted: np.ndarray, lanes: int) -> tuple[int, int, int]:
-    """The batches of a mask, and the walker's cycles for all of them and for the first."""
+def _walk(wanted: np.ndarray, lanes: int) -> tuple[int, int, int, int]:
+    """The batches of a mask, the walker's cycles for all and for the first, and the positions."""
     rows, columns = np.nonzero(wanted)
     spans_a_row = ceil_div(wanted.shape[1], lanes)
     spans, places = rows * spans_a_row + columns // lanes, columns % lanes
@@ -52,7 +52,7 @@ def _walk(wanted: np.ndarray, lanes: int) -> tuple[int, int, int]:
     lengths[spans] = places + 1
     whole, size = int(lengths.sum()), BATCH_SIZES.start
     first = whole if len(rows) < size else int(lengths[: spans[size - 1]].sum() + places[size - 1])
-    return (len(rows) - int(wanted[-1, -1])) // size + 1, whole, first
+    return (len(rows) - int(wanted[-1, -1])) // size + 1, whole, first, len(rows)
 
 
 def _typical_change(size: tuple[int, int]) -> np.ndarray:
@@ -82,7 +82,7 @@ class _Planner:
             for layer, jobs in zip(self.graph.layers, dense.jobs, strict=True)
             if layer.spread != (1, 1) or any(job.rows != layer.output.height for job in jobs)
         }
-        segment = self.config.segment_bytes
+        segment = self.config.weights_alignment
         self._room = (
             self.config.memory_bytes - ceil_div(len(dense.image.weights), segment) * segment
         )

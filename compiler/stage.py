@@ -74,15 +74,14 @@ def tile(
 
 
 def link(config: EngineConfig, jobs: list[Job], tables: bytes, *, maps_end: int) -> Image:
-    """Weights go in the segments above the maps, as a segment cannot give both in a cycle."""
-    if sum(job.program_words for job in jobs) > config.program_words:
+    if (words := sum(job.program_words for job in jobs)) > config.program_words:
         raise DoesNotFit(f"its program is longer than {config.program_words} words")
-    start = ceil_div(maps_end, config.segment_bytes) * config.segment_bytes
+    start = ceil_div(maps_end, config.weights_alignment) * config.weights_alignment
     # Jobs that differ only in their region or mask share weights.
     blobs = [job.encode_weights() for job in jobs]
     distinct = list(dict.fromkeys(blobs))
     *addresses, end = accumulate(map(len, distinct), initial=start)
-    if end > config.memory_bytes:
+    if end > config.memory_beside(words):
         raise DoesNotFit(
             f"it needs {maps_end:,} bytes of maps and {end - start:,} of weights, "
             f"and the engine has {config.segments} segments of {config.segment_bytes:,}"
@@ -98,7 +97,9 @@ def plan_stage(config: EngineConfig, graph: Graph[FixedLayer]) -> Stage:
     read = (map for layer in graph.layers for map in layer.sources)
     inputs = list(dict.fromkeys(map for map in read if map not in made))
     placements = allocate(graph, shapes(graph, inputs, config.lanes))
-    if (maps_end := end_address(placements.values())) > config.memory_bytes - config.segment_bytes:
+    if (
+        maps_end := end_address(placements.values())
+    ) > config.memory_bytes - config.weights_alignment:
         raise DoesNotFit(f"its maps need {maps_end:,} bytes")
     jobs, tables = tile(config, graph, placements)
     image = link(config, [job for layer in jobs for job in layer], tables, maps_end=maps_end)

@@ -1,23 +1,32 @@
-"""The engine behind its protocol, on a byte stream or on a UART's pins."""
+"""The engine behind its protocol, on a byte stream."""
 
 from amaranth.build import Platform
-from amaranth.hdl import Module
+from amaranth.hdl import Cat, ClockDomain, ClockSignal, DomainRenamer, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from .cells.pipeline import register
+from .compact.engine import CompactEngine
 from .config import EngineConfig
 from .engine.engine import Engine
 from .identity import engine_id
 from .link.commands import Commands
 from .link.receiver import PacketReceiver
 from .link.sender import CrcAppender, Framer
-from .link.uart import UartReceiver, UartTransmitter
+
+_RESET_BITS = 8
+"""Reset lasts 2 ** 8 cycles: long enough to flush the registers that have none."""
 
 
 class Core(wiring.Component):
-    """Framed requests in, framed replies out."""
+    """Framed requests in, framed replies out. An empty packet resets it, whatever it is doing.
 
-    i: In(stream.Signature(8))
+    It never refuses a byte, so that such a packet always gets through. A sender that can wait
+    does so while ``room`` is low. For any other, a packet that does not fit is dropped.
+    """
+
+    i: In(stream.Signature(8, always_ready=True))
+    room: Out(1)
     o: Out(stream.Signature(8))
 
     def __init__(self, config: EngineConfig) -> None:
@@ -26,41 +35,33 @@ class Core(wiring.Component):
 
     def elaborate(self, platform: Platform | None) -> Module:
         m = Module()
-        m.submodules.receiver = receiver = PacketReceiver()
-        m.submodules.commands = commands = Commands(bytes.fromhex(engine_id(self.config)))
-        m.submodules.engine = engine = Engine(self.config)
-        m.submodules.checksum = checksum = CrcAppender()
-        m.submodules.framer = framer = Framer()
+        config = self.config
+        receiver = PacketReceiver(config.buffer_bytes)
+        commands = Commands(bytes.fromhex(engine_id(config)))
+        engine = CompactEngine() if config.compact else Engine(config)
+        checksum, framer = CrcAppender(), Framer()
+        blocks = {"receiver": receiver, "commands": commands, "engine": engine}
+        for name, block in (blocks | {"checksum": checksum, "framer": framer}).items():
+            m.submodules[name] = DomainRenamer("core")(block)
         wiring.connect(m, wiring.flipped(self.i), receiver.i)
         wiring.connect(m, receiver.o, commands.i)
         wiring.connect(m, commands.host, engine.host)
         wiring.connect(m, commands.o, checksum.i)
         wiring.connect(m, checksum.o, framer.i)
         wiring.connect(m, framer.o, wiring.flipped(self.o))
-        return m
 
-
-class UartCore(wiring.Component):
-    """Everything on a board but its clock."""
-
-    rx: In(1, init=1)
-    tx: Out(1, init=1)
-
-    def __init__(self, config: EngineConfig, *, cycles_a_bit: float) -> None:
-        self.config, self.cycles_a_bit = config, cycles_a_bit
-        super().__init__()
-
-    def elaborate(self, platform: Platform | None) -> Module:
-        m = Module()
-        m.submodules.receiver = receiver = UartReceiver(cycles_a_bit=self.cycles_a_bit)
-        m.submodules.core = core = Core(self.config)
-        m.submodules.transmitter = transmitter = UartTransmitter(cycles_a_bit=self.cycles_a_bit)
-        wiring.connect(m, core.o, transmitter.i)
+        settled = Signal(_RESET_BITS + 1)
+        with m.If(receiver.abort):
+            m.d.sync += settled.eq(0)
+        with m.Elif(~settled[-1]):
+            m.d.sync += settled.eq(settled + 1)
+        # The counter may be far from the control logic, so reset has registers to get there.
+        reset = Signal(4, init=0b1111)
+        m.d.sync += reset.eq(Cat(~settled[-1], reset))
+        m.domains.core = core = ClockDomain(local=True)
         m.d.comb += [
-            receiver.pin.eq(self.rx),
-            # A byte lost here, with the buffer full, fails its packet's CRC.
-            core.i.valid.eq(receiver.o.valid),
-            core.i.payload.eq(receiver.o.payload),
-            self.tx.eq(transmitter.pin),
+            core.clk.eq(ClockSignal()),
+            core.rst.eq(reset[-1]),
+            self.room.eq(register(m, receiver.room & ~reset.any() & settled[-1])),
         ]
         return m

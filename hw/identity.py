@@ -13,6 +13,7 @@ _DESIGN = (
     "isa.py",
     "protocol.py",
     "cells/*.py",
+    "compact/*.py",
     "engine/*.py",
     "link/*.py",
 )

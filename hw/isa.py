@@ -4,6 +4,8 @@ A *word* is one byte for each lane. A program is a series of instructions, each 
 steps, and each padded to whole 32-bit program words. See docs/architecture.md.
 """
 
+from functools import cache
+
 from amaranth.hdl import signed
 from amaranth.lib.data import ArrayLayout, Layout, StructLayout
 
@@ -49,15 +51,21 @@ INSTRUCTION = StructLayout(
 TAP = StructLayout({"offset": BYTE_ADDRESS, "row": signed(9), "byte": signed(15)})
 """One word of a window: its address from the window's start, and its place for the padding test."""
 
-STEP = StructLayout(
-    {
-        "taps": ArrayLayout(TAP, 2),  # their addresses differ by an odd number of words
-        "opens": 1,  # starts a sum, from the group's first weights
-        "closes": 1,  # ends a sum. The result is the largest of the sums
-        "first": 1,
-        "last": 1,
-    }
-)
+
+@cache
+def step_layout(taps: int) -> StructLayout:
+    return StructLayout(
+        {
+            "taps": ArrayLayout(TAP, taps),  # two lie an odd number of words apart
+            "opens": 1,  # starts a sum, from the group's first weights
+            "closes": 1,  # ends a sum. The result is the largest of the sums
+            "first": 1,
+            "last": 1,
+        }
+    )
+
+
+STEP = step_layout(2)
 
 CHANNEL = StructLayout({"bias": signed(32), "mantissa": 16, "shift": 4, "unused": 12})
 """A lane's requantiser constants."""

@@ -1,34 +1,33 @@
-"""Numbers requests, keeps the board's buffer from overflowing, and checks every reply."""
+"""Has a board obey each request once and in order, over a transport that promises nothing."""
 
+import logging
+import secrets
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
 
+from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import CheckFailed
-from cnnc.hw.protocol import BUFFER_BYTES, ID_BYTES, Op
+from cnnc.hw.protocol import FREE, ID_BYTES, Op, Status
 
-from .packets import END, Request, reply_header, unframe
+from .packets import ABORT, END, Reply, Request, decode_reply
+from .transports import Transport
+from .window import SendWindow
 
-_WINDOW_BYTES = BUFFER_BYTES - 64
-_WINDOW_REQUESTS = 100
-_STALE_BYTES = 1 << 18
-"""More than the replies to all the requests that an earlier host can have left behind."""
+_NOISE_BYTES, _NOISE_SECONDS = 1 << 16, 0.4
+"""So much of bytes that make no reply counts as a silence. No reply is a tenth as long."""
+
+_WATCH_SECONDS = 1.0
+"""A board that another host left is taken over if it obeys nothing for so long."""
+
+_PROBE = Request(Op.PROBE)
+
+log = logging.getLogger(__name__)
 
 
 class LinkError(CheckFailed):
-    """A reply was damaged, refused or missing. Starting afresh may help."""
-
-
-class Transport(Protocol):
-    name: str
-
-    def write(self, data: bytes) -> None: ...
-
-    def read(self, busy_cycles: int) -> bytes:
-        """Some bytes, or none if the board stays silent for longer than it should be busy."""
-
-    def close(self) -> None: ...
+    """The board has lost what it held. Starting afresh may help."""
 
 
 class Link(ABC):
@@ -38,7 +37,9 @@ class Link(ABC):
 
     def __init__(self) -> None:
         self.bytes_sent = self.bytes_received = 0
-        self._sequence = 0
+        self.bytes_read = 0
+        """The bodies of the replies, before runs of zeros are cut short."""
+        self._tag = 0
 
     @abstractmethod
     def hello(self, busy_cycles: int) -> str:
@@ -48,71 +49,112 @@ class Link(ABC):
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:
         """The body of each request's reply."""
 
-    def _encode(self, request: Request) -> tuple[int, bytes]:
-        self._sequence = (self._sequence + 1) % 256
-        framed = request.encode(self._sequence)
+    def _encode(self, request: Request, number: int) -> bytes:
+        self._tag = (self._tag + 1) % 256
+        framed = request.encode(number, self._tag)
         self.bytes_sent += len(framed)
-        return self._sequence, framed
+        return framed
 
 
 class StreamLink(Link):
-    """A link over a stream of bytes."""
+    """A link over a stream of bytes. See docs/protocol.md."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, config: EngineConfig) -> None:
         super().__init__()
         self.transport, self.name = transport, transport.name
-        self._received = b""
+        self.retries = 0
+        """How often a request or a reply was lost."""
+        self._buffer_bytes = config.buffer_bytes
+        self._first = self._number = FREE
+        self._partial = b""
+        self._replies: deque[Reply] = deque()
 
     def hello(self, busy_cycles: int) -> str:
-        sequence, framed = self._encode(Request(Op.HELLO))
-        header = reply_header(sequence)
-        # The extra END finishes any packet that was cut short.
-        self.transport.write(END + framed)
-        limit = self.bytes_received + _STALE_BYTES
-        while self.bytes_received < limit:
-            reply = unframe(self._next_frame(busy_cycles))
-            if reply and reply.startswith(header) and len(reply) == len(header) + ID_BYTES:
-                return reply[len(header) :].hex()
-        raise LinkError(f"{self.name} sends data, but not cnnc's replies")
+        # The low bytes are fixed, so that the same work always takes the same bytes.
+        mine = secrets.randbelow(0x7F00) + 0x100 << 16 | 0x0101
+        guess, watched, silences = FREE, None, 0
+        patience = self.transport.patience[bool(self._first)]
+        while silences < patience:
+            self.transport.write(END + self._encode(Request(Op.HELLO, mine), guess))
+            reply = self._next_reply(busy_cycles, silences)
+            while reply and (reply.tag != self._tag or len(reply.body) != ID_BYTES):
+                reply = self._next_reply(busy_cycles, silences)
+            if reply is None:
+                # An earlier host may have left it running something that never ends.
+                if (silences := silences + 1) == patience * 3 // 4:
+                    self.transport.write(ABORT)
+                continue
+            if reply.status == Status.DONE:
+                self._first = self._number = mine
+                return reply.body.hex()
+            guess = reply.expected
+            if (
+                self.transport.shared
+                and guess not in (FREE, mine, watched)
+                and not self._own(guess)
+            ):
+                if watched is not None:
+                    raise CheckFailed(f"another host is using {self.name}; stop that one first")
+                watched = guess
+                time.sleep(_WATCH_SECONDS)
+        raise self._silent()
 
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:
-        """Requests go out ahead of the replies where safe.
+        if self._number + 2 * len(requests) >= 0xFFFF_0000:
+            raise LinkError("the requests' numbers have run out")
+        window, silences = SendWindow(requests, self._number, self._buffer_bytes), 0
+        while not window.complete:
+            packets = []
+            for request, number in window.due():
+                packets.append(self._encode(request, number))
+                window.sent(self._tag, number)
+            self._number = window.unused
+            if packets:
+                self.transport.write(b"".join(packets))
+            reply = self._next_reply(window.busy_cycles, silences)
+            if reply is None:
+                if (silences := silences + 1) == self.transport.patience[1]:
+                    raise self._silent()
+                if silences == self.transport.patience[0]:
+                    log.warning("%s is silent; waiting for it", self.name)
+                self.transport.write(END + self._encode(_PROBE, window.next))
+                window.sent(self._tag, window.next)
+            while reply:
+                if self._own(reply.expected):
+                    silences = 0
+                    self.retries += window.take(reply)
+                elif reply.status == Status.REFUSED and window.awaits(reply.tag):
+                    if reply.expected == FREE:
+                        raise LinkError(f"{self.name} was reset")
+                    raise CheckFailed(f"another host has taken over {self.name}")
+                reply = self._replies.popleft() if self._replies else None
+        self.bytes_read += sum(map(len, window.bodies))
+        return window.bodies
 
-        The board takes writes as fast as they come, so the buffer fills only behind a request
-        that runs or reads.
-        """
-        waiting: deque[tuple[Request, int, int]] = deque()
-        replies: list[bytes] = []
-        buffered = 0
-        for request in requests:
-            sequence, framed = self._encode(request)
-            while buffered + len(framed) > _WINDOW_BYTES or len(waiting) >= _WINDOW_REQUESTS:
-                oldest, oldest_sequence, size = waiting.popleft()
-                replies.append(self._reply(oldest, oldest_sequence))
-                buffered -= size
-            size = len(framed) if buffered or request.reply_bytes else 0
-            waiting.append((request, sequence, size))
-            buffered += size
-            self.transport.write(framed)
-        return replies + [self._reply(request, sequence) for request, sequence, _ in waiting]
+    def close(self) -> None:
+        """Frees the board, so that the next host need not wait to see whether it is in use."""
+        if self._first and self.transport.shared:
+            self.transport.write(END + self._encode(Request(Op.HELLO, FREE), self._number))
+        self._first = FREE
+        self.transport.close()
 
-    def _reply(self, request: Request, sequence: int) -> bytes:
-        reply, header = unframe(self._next_frame(request.cycles)), reply_header(sequence)
-        if reply is None:
-            raise LinkError(f"a reply from {self.name} was damaged")
-        if not reply.startswith(header) or len(reply) != len(header) + request.reply_bytes:
-            raise LinkError(f"a request to {self.name} was lost or damaged")
-        return reply[len(header) :]
+    def _own(self, number: int) -> bool:
+        return FREE < self._first <= number <= self._number
 
-    def _next_frame(self, busy_cycles: int) -> bytes:
-        while END not in self._received and len(self._received) < _STALE_BYTES:
-            data = self.transport.read(busy_cycles)
-            if not data:
-                raise LinkError(
-                    f"{self.name} does not answer; check the cable and the port, and that it has "
-                    "this folder's bitstream, which fixes the baud rate"
-                )
-            self._received += data
-        framed, _, self._received = self._received.partition(END)
-        self.bytes_received += len(framed) + len(END)
-        return framed
+    def _silent(self) -> CheckFailed:
+        return CheckFailed(f"{self.name} does not answer; {self.transport.remedy}")
+
+    def _next_reply(self, busy_cycles: int, silences: int) -> Reply | None:
+        limit, deadline = self.bytes_received + _NOISE_BYTES, None
+        while not self._replies:
+            data = self.transport.read(busy_cycles, silences)
+            self.bytes_received += len(data)
+            *frames, self._partial = (self._partial[-_NOISE_BYTES:] + data).split(END)
+            self._replies.extend(filter(None, map(decode_reply, filter(None, frames))))
+            # What is not a board is unlikely to stop for us. A slow board is given its time.
+            if not self._first:
+                deadline = deadline or time.monotonic() + _NOISE_SECONDS
+            late = deadline is not None and time.monotonic() > deadline
+            if not self._replies and (not data or late or self.bytes_received > limit):
+                return None
+        return self._replies.popleft()

@@ -4,6 +4,7 @@ import re
 import struct
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from amaranth.lib.data import Layout
 
@@ -18,7 +19,6 @@ from cnnc.hw.protocol import (
     REPLY,
     REQUEST,
     Op,
-    Status,
 )
 from cnnc.hw.protocol import END as END_CODE
 
@@ -51,13 +51,21 @@ class Request:
     cycles: int = 0
     """How long the engine is expected to be busy with it."""
 
-    def encode(self, sequence: int) -> bytes:
-        header = REQUEST_STRUCT.pack(self.op, sequence, self.address, self.count, self.pitch)
+    def encode(self, number: int, tag: int = 0) -> bytes:
+        header = REQUEST_STRUCT.pack(self.op, tag, number, self.address, self.count, self.pitch)
         return frame(header + self.body)
 
 
-def reply_header(sequence: int) -> bytes:
-    return REPLY_STRUCT.pack(Status.DONE, sequence)
+class Reply(NamedTuple):
+    status: int
+    tag: int
+    expected: int
+    body: bytes = b""
+
+    def encode(self) -> bytes:
+        """As the board frames it, with runs of zeros cut short."""
+        framed = frame(REPLY_STRUCT.pack(*self[:3]) + self.body)
+        return _ZEROS.sub(lambda run: _ESCAPE + bytes([len(run[1])]) + run[2], framed)
 
 
 def _crc(packet: bytes) -> bytes:
@@ -71,13 +79,19 @@ def frame(packet: bytes) -> bytes:
     return framed + END
 
 
-def frame_reply(packet: bytes) -> bytes:
-    """As the board frames it, with runs of zeros cut short."""
-    return _ZEROS.sub(lambda run: _ESCAPE + bytes([len(run[1])]) + run[2], frame(packet))
-
-
 def unframe(framed: bytes) -> bytes | None:
     """The packet in the bytes before an END, or None if it is damaged."""
     checked = _ESCAPED.sub(lambda escaped: _MEANINGS.get(escaped[1], b""), framed)
     packet = checked[:-CRC_BYTES]
-    return packet if packet and _crc(packet) == checked[-CRC_BYTES:] else None
+    return packet if _crc(packet) == checked[-CRC_BYTES:] else None
+
+
+def decode_reply(framed: bytes) -> Reply | None:
+    packet = unframe(framed)
+    if packet is None or len(packet) < REPLY_STRUCT.size:
+        return None
+    return Reply._make((*REPLY_STRUCT.unpack_from(packet), packet[REPLY_STRUCT.size :]))
+
+
+ABORT = END + frame(b"")
+"""Resets the board. The first END finishes any packet that was cut short."""

@@ -11,11 +11,11 @@ from cnnc.compiler.reference import Reference
 from cnnc.compiler.schedule import Page, Schedule
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.identity import engine_id
-from cnnc.hw.protocol import COUNTER_BYTES, Op
+from cnnc.hw.protocol import COUNTER_BYTES, Op, Status
 
 from .driver import Answer, Driver
 from .link import Link
-from .packets import BLOCK_STRUCT, Request, frame_reply, reply_header
+from .packets import BLOCK_STRUCT, Reply, Request
 from .updates import Work
 
 
@@ -27,20 +27,22 @@ class _Rehearsal(Link):
     def __init__(self, config: EngineConfig) -> None:
         super().__init__()
         self._engine_id = engine_id(config)
+        self._number = 0x1234_5678
         self.memory = np.zeros(config.memory_bytes, np.uint8)
 
     def hello(self, busy_cycles: int) -> str:
-        self._encode(Request(Op.HELLO))
         return self._engine_id
 
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:
         replies = []
         for request in requests:
-            sequence, _ = self._encode(request)
+            self._encode(request, self._number)
+            self._number += 1
             reply = self._read(request) if request.op == Op.READ else b""
             if request.op == Op.RUN:
                 reply = request.cycles.to_bytes(COUNTER_BYTES, "little")
-            self.bytes_received += len(frame_reply(reply_header(sequence) + reply))
+            self.bytes_received += len(Reply(Status.DONE, self._tag, self._number, reply).encode())
+            self.bytes_read += len(reply)
             replies.append(reply)
         return replies
 

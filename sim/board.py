@@ -39,7 +39,8 @@ def simulator(config: EngineConfig, *, waves: bool = False) -> Path:
 class SimulatedBoard:
     """A transport for the driver. Simulated time passes only while the driver waits to read."""
 
-    name = "the simulated board"
+    name, remedy = "the simulated board", "that is a fault in cnnc"
+    shared, patience = False, (2, 2)
 
     def __init__(
         self, folder: Path, *, seed: int = 1, stalls: bool = False, waves: Path | None = None
@@ -63,7 +64,7 @@ class SimulatedBoard:
     def write(self, data: bytes) -> None:
         self._unsent += data
 
-    def read(self, busy_cycles: int) -> bytes:
+    def read(self, busy_cycles: int, silences: int = 0) -> bytes:
         try:
             self._bench.send_bytes(PATIENCE.pack(2 * busy_cycles + _LINK_CYCLES) + self._unsent)
             self._unsent.clear()

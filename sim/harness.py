@@ -50,11 +50,11 @@ class Harness(wiring.Component):
         sent, posted, acked = Signal.like(self.request_length), Signal(), Signal()
         pending = self.post != posted
         m.d.comb += [
-            core.i.valid.eq(pending & ~stall_in),
+            core.i.valid.eq(pending & core.room & ~stall_in),
             core.i.payload.eq(self.request.as_value().word_select(sent, 8)),
             self.taken.eq(~pending),
         ]
-        with m.If(core.i.valid & core.i.ready):
+        with m.If(core.i.valid):
             m.d.sync += sent.eq(sent + 1)
             with m.If(sent + 1 == self.request_length):
                 m.d.sync += [sent.eq(0), posted.eq(self.post)]

@@ -9,14 +9,18 @@ from networks import inputs_for
 import cnnc
 from cnnc.cli.main import main
 from cnnc.compiler.schedule import schedule
-from cnnc.hw.boards import ECPIX5_85F
+from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
 from cnnc.hw.config import EngineConfig
 from cnnc.runtime.driver import Driver
 from cnnc.runtime.link import StreamLink
 from cnnc.sim.board import SimulatedBoard, simulator
 
 SMALL = EngineConfig(lanes=4, hard_columns=2, segments=5)
-ENGINES = {"small": SMALL, "ecpix5": ECPIX5_85F.engine}
+ENGINES = {
+    "small": SMALL,
+    "compact": BOARDS["icebreaker"].engine,
+    "ecpix5": BOARDS[DEFAULT_BOARD].engine,
+}
 
 
 @pytest.fixture(params=ENGINES)
@@ -49,7 +53,7 @@ def rtl():
 
         def connect(graph, config, *, built=None, through=lambda board: board, attempts=1):
             board = SimulatedBoard(built or simulator(config), stalls=True)
-            link = StreamLink(through(boards.enter_context(closing(board))))
+            link = StreamLink(through(boards.enter_context(closing(board))), config)
             return Driver(schedule(config, graph), link, attempts=attempts)
 
         yield connect

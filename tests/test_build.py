@@ -10,7 +10,7 @@ from amaranth_boards.ecpix5 import ECPIX585Platform
 from networks import perceptron
 
 from cnnc.hw import flow
-from cnnc.hw.boards import BOARDS, ECPIX5_85F
+from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
 from cnnc.hw.cells.pll import Pll
 from cnnc.hw.cells.primitives import gated_sum
 from cnnc.hw.config import EngineConfig
@@ -59,7 +59,7 @@ def test_the_pll_gives_the_exact_clock_or_refuses():
 @pytest.fixture
 def tiny_board(monkeypatch, tmp_path):
     engine = EngineConfig(lanes=4, hard_columns=3, segments=2)
-    board = replace(ECPIX5_85F, engine=engine, sites=None, clock_mhz=150)
+    board = replace(BOARDS[DEFAULT_BOARD], engine=engine, sites=None, clock_mhz=150)
     monkeypatch.setitem(BOARDS, board.name, board)
     monkeypatch.setenv("CNNC_CACHE", str(tmp_path / "cache"))
     return board

@@ -9,7 +9,7 @@ from conftest import SMALL
 from networks import NETWORKS, SAME, Net, inputs_for, lenet, residual, too_big
 
 from cnnc import simulation
-from cnnc.hw.boards import BOARDS, ECPIX5_85F
+from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
 from cnnc.hw.engine import lane
 from cnnc.sim import verilator
 from cnnc.sim.check import check
@@ -77,7 +77,7 @@ def test_extreme_weights_and_every_shift(engine, compiled, rtl):
 
 @pytest.fixture
 def small_board(monkeypatch):
-    monkeypatch.setitem(BOARDS, ECPIX5_85F.name, replace(ECPIX5_85F, engine=SMALL))
+    monkeypatch.setitem(BOARDS, DEFAULT_BOARD, replace(BOARDS[DEFAULT_BOARD], engine=SMALL))
 
 
 @pytest.mark.usefixtures("small_board")

@@ -1,7 +1,7 @@
-"""A multiplier in LUTs, for when the chip's own have run out."""
+"""Multipliers in LUTs, for when the chip's own have run out."""
 
 from amaranth.build import Platform
-from amaranth.hdl import Cat, Const, Module
+from amaranth.hdl import Cat, Const, Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -33,4 +33,24 @@ class SoftMultiplier(wiring.Component):
         six = register(m, Cat(low[:3], low[3:] + middle)[:15])
         nine = register(m, Cat(six[:6], six[6:] + delay(m, high, 1))[:18])
         m.d.comb += self.product.eq(nine)
+        return m
+
+
+class RowMultiplier(wiring.Component):
+    """Unsigned 16 x 16 product, a row of the long multiplication a stage. ``b`` must hold still."""
+
+    latency = 16
+
+    a: In(16)
+    b: In(16)
+    product: Out(32)
+
+    def elaborate(self, platform: Platform | None) -> Module:
+        m = Module()
+        bits, total = self.a, Const(0, len(self.b))
+        for row in range(len(self.a)):
+            upper = total[row:]
+            total = register(m, Cat(total[:row], Mux(bits[0], upper + self.b, upper)))
+            bits = register(m, bits[1:])
+        m.d.comb += self.product.eq(total)
         return m

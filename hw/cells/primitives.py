@@ -87,6 +87,24 @@ def gated_sum(
     return total
 
 
+NO_COLLISIONS = {"no_rw_check": 1}
+"""Spares the logic that Yosys adds to give the old data of an address while it is written."""
+
+
+def read_memory(m: Module, address: Value, write: Value, place: Value, data: Value) -> Value:
+    """What was at ``address`` a cycle ago, in a memory that takes ``data`` at ``place``."""
+    memory = Memory(shape=len(data), depth=1 << len(place), init=[], attrs=NO_COLLISIONS)
+    m.submodules += memory
+    reader, writer = memory.read_port(), memory.write_port()
+    m.d.comb += [
+        reader.addr.eq(address),
+        writer.en.eq(write),
+        writer.addr.eq(place),
+        writer.data.eq(data),
+    ]
+    return reader.data
+
+
 class BlockRam(wiring.Component):
     """Block RAM with its output registers on. Port A reads; port B reads or writes.
 
@@ -113,7 +131,8 @@ class BlockRam(wiring.Component):
         if isinstance(platform, LatticeECP5Platform):
             self._ecp5(m)
             return m
-        m.submodules.memory = memory = Memory(shape=self.width, depth=self.depth, init=[])
+        memory = Memory(shape=self.width, depth=self.depth, init=[], attrs=NO_COLLISIONS)
+        m.submodules.memory = memory
         a, b, write = memory.read_port(), memory.read_port(), memory.write_port()
         m.d.comb += [
             a.addr.eq(self.a_address),

@@ -7,10 +7,11 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from .pipeline import register
+from .primitives import NO_COLLISIONS
 
 
 class Queue(wiring.Component):
-    """Holds 15 beats in LUTs. At least 7 more may be pushed after ``room`` falls.
+    """Holds 15 beats. At least 7 more may be pushed after ``room`` falls.
 
     Unlike the library's FIFOs it has no full flag, so that no long path depends on ``o.ready``.
     """
@@ -27,8 +28,9 @@ class Queue(wiring.Component):
 
     def elaborate(self, platform: Platform | None) -> Module:
         m = Module()
-        m.submodules.memory = memory = Memory(shape=self.shape, depth=16, init=[])
-        write, read = memory.write_port(), memory.read_port(domain="comb")
+        memory = Memory(shape=self.shape, depth=16, init=[], attrs=NO_COLLISIONS)
+        m.submodules.memory = memory
+        write, read = memory.write_port(), memory.read_port()
         level = Signal(4)
         occupied = Signal()
         advance = self.o.ready | ~self.o.valid
@@ -48,8 +50,7 @@ class Queue(wiring.Component):
         with m.If(pop):
             m.d.sync += read.addr.eq(read.addr + 1)
 
-        head = Signal(self.shape, reset_less=True)
-        m.d.comb += self.o.payload.eq(head)
+        m.d.comb += [read.en.eq(advance), self.o.payload.eq(read.data)]
         with m.If(advance):
-            m.d.sync += [self.o.valid.eq(occupied), head.eq(read.data)]
+            m.d.sync += self.o.valid.eq(occupied)
         return m

@@ -7,10 +7,19 @@ from amaranth.lib.data import ArrayLayout
 from amaranth.lib.wiring import In, Out
 
 from ..cells.pipeline import BROADCAST_LATENCY, Value, broadcast, delay, register
+from ..cells.primitives import HardMultiplier
 from ..config import BATCH_SIZES, HEADER_WORDS, EngineConfig
 from ..isa import INSTRUCTION
 from .array import PAIR, MacArray
-from .lane import POINTERS, TABLE_WRITE, Accumulator, Activation, MaxPool, Requantiser
+from .lane import (
+    POINTERS,
+    TABLE_WRITE,
+    Accumulator,
+    Activation,
+    MaxPool,
+    Requantiser,
+    double_buffered,
+)
 from .sequencer import BEAT
 
 
@@ -26,7 +35,8 @@ class Datapath(wiring.Component):
         self._array = MacArray(config)
         self._summed = lag + self._array.latency
         self._accumulated = self._summed + Accumulator.latency
-        self._activated = self._accumulated + Requantiser.latency + Activation.latency
+        requantised = self._accumulated + Requantiser.stages + HardMultiplier.latency
+        self._activated = requantised + Activation.latency
         self.latency = self._activated + MaxPool.latency
         pairs = ArrayLayout(PAIR, config.lanes)
         super().__init__(
@@ -66,17 +76,16 @@ class Datapath(wiring.Component):
 
         for lane in range(self.lanes):
             m.submodules[f"accumulator{lane}"] = accumulator = Accumulator()
-            m.submodules[f"requantiser{lane}"] = requantiser = Requantiser()
+            m.submodules[f"requantiser{lane}"] = requantiser = Requantiser(HardMultiplier(16))
             m.submodules[f"activation{lane}"] = activation = Activation()
             m.submodules[f"pool{lane}"] = pool = MaxPool()
+            constants = self.weights[lane].as_value()
             m.d.comb += [
                 accumulator.i.eq(array.sums[lane]),
                 accumulator.clear.eq(opens[lane]),
                 accumulator.pointers.eq(pointers[lane]),
                 requantiser.i.eq(accumulator.o),
-                requantiser.constants.eq(self.weights[lane]),
-                requantiser.load.eq(load[lane]),
-                requantiser.apply.eq(apply[lane]),
+                requantiser.channel.eq(double_buffered(m, constants, load[lane], apply[lane])),
                 requantiser.low_byte.eq(settings[lane][0] if lane % 2 == 0 else 0),
                 activation.i.eq(requantiser.o),
                 activation.table.eq(settings[lane][1:]),

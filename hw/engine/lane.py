@@ -7,6 +7,7 @@ from amaranth.lib.data import StructLayout
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from ..cells.multiplier import RowMultiplier
 from ..cells.pipeline import Value, register, select, shift_in
 from ..cells.primitives import BlockRam, HardMultiplier
 from ..config import TABLE_COUNT
@@ -49,31 +50,38 @@ class Accumulator(wiring.Component):
         return m
 
 
+def double_buffered(m: Module, words: Value, load: Value, apply: Value) -> Value:
+    """A lane's constants. New ones shift in on ``load``, and wait for ``apply``."""
+    waiting = Signal(CHANNEL.size, reset_less=True)
+    channel = Signal(CHANNEL, reset_less=True)
+    with m.If(load):
+        m.d.sync += shift_in(waiting, words)
+    with m.If(apply):
+        m.d.sync += channel.eq(waiting)
+    return channel
+
+
 class Requantiser(wiring.Component):
     """Bias, shift, multiply and saturate to 16 bits, of which one byte leaves. One multiplier.
 
-    Saturating at zero is ReLU. New constants shift in on ``load`` and wait for ``apply``, which
-    comes a cycle ahead of the first sum that they are for, after a pause of four cycles.
+    Saturating at zero is ReLU. ``channel`` must hold still until a sum is in the multiplier.
     """
 
-    latency = 5 + HardMultiplier.latency
+    stages = 5
+    """Its latency, apart from the multiplier's."""
 
     i: In(32)
-    constants: In(16)
-    load: In(1)
-    apply: In(1)
+    channel: In(CHANNEL)
     low_byte: In(1)
     o: Out(8)
 
+    def __init__(self, multiplier: HardMultiplier | RowMultiplier) -> None:
+        self._multiplier = multiplier
+        super().__init__()
+
     def elaborate(self, platform: Platform | None) -> Module:
         m = Module()
-        waiting = Signal(CHANNEL.size, reset_less=True)
-        channel = Signal(CHANNEL, reset_less=True)
-        with m.If(self.load):
-            m.d.sync += shift_in(waiting, self.constants)
-        with m.If(self.apply):
-            m.d.sync += channel.eq(waiting)
-
+        channel = self.channel
         biased = register(m, (self.i + channel.bias)[:32])
         guarded = Cat(Const(0, GUARD_BITS), biased[:31])
         coarse, coarse_over = _shift(m, guarded, channel.shift[2:], stride=8, width=22)
@@ -81,7 +89,7 @@ class Requantiser(wiring.Component):
         negative = register(m, register(m, biased[31]))
         over = register(m, coarse_over) | fine_over
 
-        m.submodules.multiplier = multiplier = HardMultiplier(16)
+        m.submodules.multiplier = multiplier = self._multiplier
         m.d.comb += [
             multiplier.a.eq(register(m, Mux(negative, 0, fine | over.replicate(16)))),
             multiplier.b.eq(channel.mantissa),

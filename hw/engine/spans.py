@@ -1,19 +1,18 @@
 """Cuts an instruction's output region into spans, and looks up which positions need work."""
 
 from amaranth.build import Platform
-from amaranth.hdl import Cat, Module, Mux, Signal, signed
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ..cells.pipeline import Value, delay, register
+from ..cells.pipeline import delay, register
 from ..cells.primitives import BlockRam
 from ..cells.queue import Queue
 from ..config import MASK_WORDS
 from ..isa import INSTRUCTION
-
-ENDS = StructLayout({"row": 1, "group": 1, "region": 1})
+from .loops import ENDS, loop_ends
 
 
 class Spans(wiring.Component):
@@ -45,21 +44,14 @@ class Spans(wiring.Component):
         running = Signal()
         step = running & queue.room
         low = exact_log2(self.lanes)
-        row_end = self._count(m, instruction.last_column[low:], step)
-        last_row = self._count(m, instruction.last_row, step & row_end)
-        last_group = self._count(m, instruction.last_group, step & row_end & last_row)
         started = register(m, self.start)
+        ends = loop_ends(m, instruction, instruction.last_column[low:], start=started, step=step)
         with m.If(started):
             m.d.sync += running.eq(1)
-        with m.If(step & row_end & last_row & last_group):
+        with m.If(step & ends.region):
             m.d.sync += running.eq(0)
 
-        ends = Signal(ENDS, reset_less=True)
-        m.d.sync += [
-            ends.row.eq(row_end),
-            ends.group.eq(row_end & last_row),
-            ends.region.eq(row_end & last_row & last_group),
-        ]
+        ends = register(m, ends)
         valid = register(m, step)
         column, row = (Signal(range(MASK_WORDS), reset_less=True) for _ in range(2))
         with m.If(started | valid):
@@ -87,12 +79,3 @@ class Spans(wiring.Component):
             span.more.eq(register(m, Cat(wanted[i:].any() for i in range(1, self.lanes)))),
         ]
         return m
-
-    def _count(self, m: Module, last: Value, step: Value) -> Value:
-        """Whether a loop from 0 to ``last`` is on its last pass: a counter's sign bit."""
-        reload = register(m, last - 1)
-        left = Signal(signed(len(last) + 1), reset_less=True)
-        started = register(m, self.start)
-        with m.If(started | step):
-            m.d.sync += left.eq(Mux(started | left[-1], reload, left - 1))
-        return left[-1]

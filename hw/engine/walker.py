@@ -1,7 +1,7 @@
 """Lists the positions that an instruction computes, in batches."""
 
 from amaranth.build import Platform
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
@@ -10,12 +10,10 @@ from ..cells.pipeline import Value, delay, register
 from ..cells.primitives import BlockRam
 from ..cells.queue import Queue
 from ..config import BATCH_SIZES
-from ..isa import BYTE_ADDRESS, INSTRUCTION, ROW_INDEX, ROW_OFFSET, WORD_ADDRESS
-from .spans import ENDS, Spans
+from ..isa import INSTRUCTION
+from .loops import ENDS, POSITION, position_addresses, total
+from .spans import Spans
 
-POSITION = StructLayout(
-    {"source": BYTE_ADDRESS, "target": WORD_ADDRESS, "row": ROW_INDEX, "byte": ROW_OFFSET}
-)
 SLOT_BITS = 5
 PAGE_BITS = 4
 BATCH = StructLayout({"filled": SLOT_BITS, "ends_group": 1, "ends_region": 1})
@@ -97,38 +95,9 @@ class Walker(wiring.Component):
         return m
 
     def _addresses(self, m: Module, valid: Value, leaving: Value, ends: Value) -> Value:
-        """The current position's addresses, two cycles later, by additions alone."""
-        instruction = self.instruction
-
-        def total(width: int, stride: Value, step: Value, clear: Value) -> Value:
-            held = Signal(width, reset_less=True)
-            with m.If(clear):
-                m.d.sync += held.eq(0)
-            with m.Elif(step):
-                m.d.sync += held.eq(held + stride)
-            return held
-
         def along_row(width: int, stride: Value) -> Value:
-            within = total(width, stride, valid, leaving)
-            spans = total(width, stride * self.lanes, leaving, ends.row)
+            within = total(m, width, stride, valid, leaving)
+            spans = total(m, width, stride * self.lanes, leaving, ends.row)
             return register(m, (within + spans)[:width])
 
-        def row_start(base: Value, row_stride: Value, group_stride: Value) -> Value:
-            group = Signal(len(base), reset_less=True)
-            with m.If(self.start | ends.group):
-                m.d.sync += group.eq(Mux(self.start, base, group + group_stride))
-            row = total(len(base), row_stride, ends.row, ends.group)
-            return register(m, (row + group)[: len(base)])
-
-        source = row_start(instruction.source, instruction.source_row, instruction.source_group)
-        target = row_start(instruction.target, instruction.target_row, instruction.target_group)
-        byte = along_row(ROW_OFFSET, instruction.source_column)
-        row = total(ROW_INDEX, instruction.row_stride, ends.row, ends.group)
-        position = Signal(POSITION, reset_less=True)
-        m.d.sync += [
-            position.source.eq(source + byte),
-            position.target.eq(target + along_row(WORD_ADDRESS, instruction.target_column)),
-            position.byte.eq(byte),
-            position.row.eq(register(m, row)),
-        ]
-        return position
+        return position_addresses(m, self.instruction, self.start, ends, along_row)

@@ -10,8 +10,8 @@ from amaranth.utils import exact_log2
 from ..cells.pipeline import BROADCAST_LATENCY, Value, broadcast, delay, register, select
 from ..isa import BYTE_ADDRESS, INSTRUCTION, ROW_INDEX, TAP
 from .array import PAIR
+from .loops import POSITION
 from .memory import BankedMemory
-from .walker import POSITION
 
 _ADDRESS_STAGES = 3
 _BYTES_A_COPY = 2
@@ -50,7 +50,10 @@ class Window(wiring.Component):
         ordered = self._rotate(m, addresses[0][: self._amount_bits])
         pads = [register(m, self.instruction.pad, keep=True) for _ in self.taps]
         for half, tap in enumerate(self.taps):
-            for column, inside in enumerate(self._inside(m, tap)):
+            flags = bytes_inside(
+                m, self.instruction, self.position, tap, self.lanes, self.latency - 1
+            )
+            for column, inside in enumerate(flags):
                 byte = Mux(inside, ordered[half * self.lanes + column], pads[half][column % 3])
                 m.d.comb += self.x[column][half].eq(register(m, byte))
         return m
@@ -78,21 +81,23 @@ class Window(wiring.Component):
             amount = register(m, amount)
         return data
 
-    def _inside(self, m: Module, tap: Value) -> list[Value]:
-        """For each byte of the tap, whether it lies within the map."""
-        row = register(m, (self.position.row + tap.row)[: ROW_INDEX + 1])
-        start = register(m, self.position.byte + tap.byte)
-        # A row above the map wraps to a large number.
-        row_inside = register(m, row < self.instruction.height)
-        before = self._clamp(m, register(m, -start), 1)
-        within = self._clamp(m, register(m, self.instruction.row_bytes - start), row_inside)
-        before, within = (delay(m, bound, self.latency - 6) for bound in (before, within))
-        return [
-            register(m, register(m, column >= before) & register(m, column < within))
-            for column in range(self.lanes)
-        ]
 
-    def _clamp(self, m: Module, count: Value, enable: Value) -> Value:
+def bytes_inside(
+    m: Module, instruction: Value, position: Value, tap: Value, lanes: int, latency: int
+) -> list[Value]:
+    """For each byte of the tap, whether it lies within the map. That takes 4 cycles or more."""
+    low = exact_log2(lanes)
+
+    def clamped(count: Value, enable: Value) -> Value:
         """Zero for a negative ``count``, and ``lanes`` or more for a large one."""
-        low = self._amount_bits - 1
         return register(m, Mux(enable & ~count[-1], Cat(count[:low], count[low:-1].any()), 0))
+
+    row = register(m, (position.row + tap.row)[: ROW_INDEX + 1])
+    start = register(m, position.byte + tap.byte)
+    # A row above the map wraps to a large number.
+    row_inside = register(m, row < instruction.height)
+    before = clamped(register(m, -start), 1)
+    within = clamped(register(m, instruction.row_bytes - start), row_inside)
+    before, within = (delay(m, bound, max(latency - 5, 0)) for bound in (before, within))
+    tests = [(register(m, i >= before), register(m, i < within)) for i in range(lanes)]
+    return [delay(m, after & inside, min(latency - 4, 1)) for after, inside in tests]

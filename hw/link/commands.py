@@ -9,14 +9,13 @@ from ..cells.pipeline import register, shift_in
 from ..cells.queue import Queue
 from ..engine.engine import HOST
 from ..isa import BYTE_ADDRESS
-from ..protocol import BLOCK, COUNTER_BYTES, ID_BYTES, REPLY, REQUEST, Op, Status
+from ..protocol import BLOCK, COUNTER_BYTES, FREE, ID_BYTES, READ_CYCLES, REPLY, REQUEST, Op, Status
 from .receiver import PACKET_BEAT
-
-_READ_SPACING = 4
 
 
 class Commands(wiring.Component):
-    """Writes take a byte a cycle. A request that is out of sequence is refused and has no effect.
+    """Writes take a byte a cycle. A request with another number than the expected one
+    is refused and has no effect.
 
     Counters run down to -1, so that a sign bit ends each loop.
     """
@@ -37,10 +36,12 @@ class Commands(wiring.Component):
         wiring.connect(m, replies.o, wiring.flipped(self.o))
 
         request, block = Signal(REQUEST, reset_less=True), Signal(BLOCK, reset_less=True)
-        op = {code: register(m, request.op == code) for code in Op}
-        # After a reset no number is right, so a host cannot go on as if its model were loaded.
-        expected, greeted = Signal(8), Signal()
-        in_sequence = register(m, greeted & (request.sequence == expected))
+        op = {code: register(m, request.op == code) for code in Op if code != Op.PROBE}
+        # A host's numbers start at random, so it cannot go on after a reset or another host.
+        expected = Signal(len(request.number), init=FREE)
+        agree = (request.number.word_select(i, 8) == expected.word_select(i, 8) for i in range(4))
+        in_sequence = register(m, Cat(agree))
+        following = register(m, request.number + 1)
         # `left` and `message_left` have a bit for each byte that is still to come, or to go.
         left = Signal(REQUEST.size // 8, init=2 ** (REQUEST.size // 8) - 1)
         message = Signal(REPLY.size + 8 * ID_BYTES, reset_less=True)
@@ -61,7 +62,7 @@ class Commands(wiring.Component):
         ]
         m.d.comb += [host.entry.eq(request.address), host.count.eq(request.count)]
         # Reads are spaced so that the queue has room for all that are in flight.
-        pace, in_flight = Signal(_READ_SPACING, init=1), Signal(4)
+        pace, in_flight = Signal(READ_CYCLES, init=1), Signal(4)
         m.d.sync += [
             pace.eq(pace.rotate_left(1)),
             in_flight.eq(in_flight + access.read - host.read_valid),
@@ -92,33 +93,34 @@ class Commands(wiring.Component):
                 m.d.sync += corner.eq(request.address)
                 m.next = "check"
             with m.State("check"):
-                known = Cat(op.values()).any()
-                m.d.sync += refused.eq(~op[Op.HELLO] & ~(in_sequence & known))
+                m.d.sync += refused.eq(~(in_sequence.all() & Cat(op.values()).any()))
                 m.next = "accept"
             with m.State("accept"):
+                with m.If(~refused):
+                    m.d.sync += expected.eq(Mux(op[Op.HELLO], request.address, following))
+                m.next = "compose"
+            with m.State("compose"):
                 identity = Const(int.from_bytes(self.engine_id, "little"), 8 * ID_BYTES)
                 status = Mux(refused, Const(Status.REFUSED, 8), Const(Status.DONE, 8))
                 m.d.sync += [
-                    message.eq(Cat(status, request.sequence, identity)),
+                    message.eq(Cat(status, request.tag, expected, identity)),
                     message_left.eq(Mux(op[Op.HELLO], -1, 2 ** (REPLY.size // 8) - 1)),
                 ]
-                with m.If(~refused):
-                    m.d.sync += [expected.eq(request.sequence + 1), greeted.eq(1)]
                 m.next = "reply"
             with m.State("reply"):
                 send_message("dispatch")
             with m.State("dispatch"):
                 with m.If(refused | op[Op.HELLO]):
                     m.next = "discard"
-                with m.Elif(op[Op.RUN]):
-                    m.d.sync += host.run.eq(1)
+                with m.Elif(op[Op.RUN] | op[Op.COUNTER]):
+                    m.d.sync += host.run.eq(op[Op.RUN])
                     m.next = "run"
                 with m.Else():
                     m.next = "next block"
 
             with m.State("run"):
                 m.d.sync += [message.eq(host.cycles), message_left.eq(2**COUNTER_BYTES - 1)]
-                with m.If(done):
+                with m.If(done | op[Op.COUNTER]):
                     m.next = "cycles"
             with m.State("cycles"):
                 send_message("discard")

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from ..cells.pipeline import Value, delay, register, shift_in
 from ..cells.primitives import BlockRam
 from ..cells.queue import Queue
-from ..protocol import BUFFER_BYTES, CRC_BYTES, END, ESCAPE, ESCAPED_END
+from ..protocol import CRC_BYTES, END, ESCAPE, ESCAPED_END
 
 PACKET_BEAT = StructLayout({"data": 8, "end": 1})
 """A byte, or with ``end`` the mark that follows a packet's last byte."""
@@ -22,25 +22,32 @@ _SLACK = 16
 class PacketReceiver(wiring.Component):
     """Holds each packet until its CRC is known to be right, and passes it on without the CRC.
 
-    A byte a cycle. ``i.ready`` is for senders that can wait: a packet that does not fit is dropped.
+    A byte a cycle. A packet that does not fit is dropped, and a few more bytes fit after ``room``
+    falls. ``abort`` pulses for an empty packet.
     """
 
-    i: In(stream.Signature(8))
+    i: In(stream.Signature(8, always_ready=True))
+    room: Out(1)
+    abort: Out(1)
     o: Out(stream.Signature(PACKET_BEAT))
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        super().__init__()
 
     def elaborate(self, platform: Platform | None) -> Module:
         m = Module()
-        m.submodules.buffer = buffer = BlockRam(width=PACKET_BEAT.size, depth=BUFFER_BYTES)
+        m.submodules.buffer = buffer = BlockRam(width=PACKET_BEAT.size, depth=self.size)
         m.submodules.queue = queue = Queue(PACKET_BEAT)
         wiring.connect(m, queue.o, wiring.flipped(self.o))
-        written, committed, read = (Signal(range(BUFFER_BYTES)) for _ in range(3))
+        written, committed, read = (Signal(range(self.size)) for _ in range(3))
 
         data, is_data, is_end, intact = self._check(m, *self._unescape(m))
         used = register(m, (written - read)[: len(read)])
         # With nothing to drain, waiting would not help: the packet is too long, and must go.
         drained = register(m, committed == read)
-        m.d.comb += self.i.ready.eq(register(m, (used < BUFFER_BYTES - 2 * _SLACK) | drained))
-        full = register(m, used >= BUFFER_BYTES - _SLACK)
+        m.d.comb += self.room.eq(register(m, (used < self.size - 2 * _SLACK) | drained))
+        full = register(m, used >= self.size - _SLACK)
         overflowed = Signal()
         accept = is_end & intact & ~overflowed
         with m.If(is_data & full):
@@ -62,7 +69,7 @@ class PacketReceiver(wiring.Component):
         ]
 
         # `waiting` counts down to -1, so that its sign says when to stop, with no comparison.
-        waiting = Signal(range(-1, BUFFER_BYTES), init=-1)
+        waiting = Signal(range(-1, self.size), init=-1)
         reading = ~waiting[-1] & queue.room
         unread = register(m, (committed - read)[: len(read)] - 1)
         at_rest = waiting[-1] & register(m, waiting[-1])
@@ -79,7 +86,7 @@ class PacketReceiver(wiring.Component):
 
     def _unescape(self, m: Module) -> tuple[Value, Value, Value]:
         byte = register(m, self.i.payload)
-        valid = register(m, self.i.valid & self.i.ready)
+        valid = register(m, self.i.valid)
         is_end, is_escape = (register(m, valid & (byte == code)) for code in (END, ESCAPE))
         unescaped = register(m, Mux(byte == ESCAPED_END, END, ESCAPE))
         byte, valid = register(m, byte), register(m, valid)
@@ -100,9 +107,11 @@ class PacketReceiver(wiring.Component):
             m.d.sync += [shift_in(held, data), count.eq(Cat(1, count))]
         with m.If(is_end):
             m.d.sync += count.eq(0)
+        ended, right = register(m, is_end), register(m, crc.match_detected)
+        m.d.sync += self.abort.eq(ended & right & register(m, count[CRC_BYTES - 1 :] == 1))
         return (
             register(m, held[:8]),
             register(m, is_data & count[CRC_BYTES - 1]),
-            register(m, is_end),
-            register(m, crc.match_detected) & register(m, count[CRC_BYTES]),
+            ended,
+            right & register(m, count[CRC_BYTES]),
         )
