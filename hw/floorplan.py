@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from .boards import Board
 from .config import EngineConfig
 
 
@@ -28,6 +29,13 @@ ECP5_85F = Sites(
     ram_rows=(22, 46, 70, 82),
     reset="X62/Y76/SLICEA.FF0",
 )
+
+
+def sites_for(board: Board) -> Sites | None:
+    """None where the placer does well enough by itself, or the strips would not fit."""
+    engine = board.engine
+    fits = engine.lanes == 16 and engine.hard_columns <= 8 and engine.segments <= 5
+    return ECP5_85F if fits and "-85F" in board.part else None
 
 
 def place_cells(module: dict[str, Any], config: EngineConfig, sites: Sites) -> None:
@@ -62,8 +70,8 @@ def place_cells(module: dict[str, Any], config: EngineConfig, sites: Sites) -> N
         ),
     }
     for name, cell in module["cells"].items():
-        # Else the reset's last register stays by the PLL, and is the slowest path on the chip.
-        if cell["connections"].get("Q") == module["netnames"]["reset"]["bits"][-1:]:
+        # Else the reset's last register drifts away, and is the slowest path on the chip.
+        if cell["connections"].get("Q") == module["netnames"]["core.reset"]["bits"][-1:]:
             cell["attributes"]["BEL"] = sites.reset
         if cell["type"] in ("MULT18X18D", "DP16KD"):
             for pattern, rule in rules.items():

@@ -21,6 +21,7 @@ _NOISE_BYTES, _NOISE_SECONDS = 1 << 16, 0.4
 _WATCH_SECONDS = 1.0
 """A board that another host left is taken over if it obeys nothing for so long."""
 
+_SILENCES_TO_ABORT = 4
 _PROBE = Request(Op.PROBE)
 
 log = logging.getLogger(__name__)
@@ -72,32 +73,28 @@ class StreamLink(Link):
     def hello(self, busy_cycles: int) -> str:
         # The low bytes are fixed, so that the same work always takes the same bytes.
         mine = secrets.randbelow(0x7F00) + 0x100 << 16 | 0x0101
-        guess, watched, silences = FREE, None, 0
+        guess, watched, silences, overheard = FREE, None, 0, False
+        in_use = CheckFailed(f"another host is using {self.name}; stop that one first")
         patience = self.transport.patience[bool(self._first)]
         while silences < patience:
             self.transport.write(END + self._encode(Request(Op.HELLO, mine), guess))
             reply = self._next_reply(busy_cycles, silences)
             while reply and (reply.tag != self._tag or len(reply.body) != ID_BYTES):
+                overheard |= self._anothers(reply.expected, mine)
                 reply = self._next_reply(busy_cycles, silences)
             if reply is None:
                 # An earlier host may have left it running something that never ends.
-                if (silences := silences + 1) == patience * 3 // 4:
+                if (silences := silences + 1) == _SILENCES_TO_ABORT and not overheard:
                     self.transport.write(ABORT)
-                continue
-            if reply.status == Status.DONE:
+            elif reply.status == Status.DONE:
                 self._first = self._number = mine
                 return reply.body.hex()
-            guess = reply.expected
-            if (
-                self.transport.shared
-                and guess not in (FREE, mine, watched)
-                and not self._own(guess)
-            ):
+            elif (guess := reply.expected) != watched and self._anothers(guess, mine):
                 if watched is not None:
-                    raise CheckFailed(f"another host is using {self.name}; stop that one first")
+                    raise in_use
                 watched = guess
                 time.sleep(_WATCH_SECONDS)
-        raise self._silent()
+        raise in_use if overheard else self._silent()
 
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:
         if self._number + 2 * len(requests) >= 0xFFFF_0000:
@@ -140,6 +137,9 @@ class StreamLink(Link):
 
     def _own(self, number: int) -> bool:
         return FREE < self._first <= number <= self._number
+
+    def _anothers(self, number: int, claimed: int) -> bool:
+        return self.transport.shared and number not in (FREE, claimed) and not self._own(number)
 
     def _silent(self) -> CheckFailed:
         return CheckFailed(f"{self.name} does not answer; {self.transport.remedy}")

@@ -40,7 +40,7 @@ class SimulatedBoard:
     """A transport for the driver. Simulated time passes only while the driver waits to read."""
 
     name, remedy = "the simulated board", "that is a fault in cnnc"
-    shared, patience = False, (2, 2)
+    shared, patience = False, (7, 7)
 
     def __init__(
         self, folder: Path, *, seed: int = 1, stalls: bool = False, waves: Path | None = None

@@ -27,9 +27,13 @@ log = logging.getLogger(__name__)
 
 
 def write_verilog(design: Component, folder: Path) -> None:
-    """Writes ``top.v``, with memories that start random."""
     log.info("generating the RTL")
     (folder / "top.il").write_text(rtlil.convert(design, name=TOP, emit_src=False), "utf-8")
+    convert(folder)
+
+
+def convert(folder: Path) -> None:
+    """From ``top.il`` to ``top.v``, with memories that start random."""
     script = "read_rtlil top.il; delete t:$meminit_v2; proc -norom; flatten; opt_clean"
     run_yosys(f"{script}; memory_collect; write_verilog -noattr top.v", folder)
     # Verilator's own randomising gives every word of a memory the same value.
@@ -38,7 +42,9 @@ def write_verilog(design: Component, folder: Path) -> None:
     verilog.write_text(_MEMORY.sub(fill, verilog.read_text("utf-8")), "utf-8")
 
 
-def build(folder: Path, ports: Sequence[str], *, waves: bool = False) -> None:
+def build(
+    folder: Path, ports: Sequence[str], *, waves: bool = False, more: Sequence[str] = ()
+) -> None:
     """Compiles ``top.v``. cocotb's own runner exposes every signal, which is many times slower."""
     env = toolchain_env()
     public = [f'public_flat_rw -module "{TOP}" -var "{port}"' for port in ("clk", "rst", *ports)]
@@ -61,7 +67,7 @@ def build(folder: Path, ports: Sequence[str], *, waves: bool = False) -> None:
         *("--output-split", "5000", "--output-split-cfuncs", "500", "-MAKEFLAGS", "OPT_FAST=-O2"),
         *("-LDFLAGS", f"-L{libs} -lcocotbvpi_verilator"),
         *(["--trace"] if waves else []),
-        *("top.vlt", "top.v", str(config.share_dir / "lib" / "verilator" / "verilator.cpp")),
+        *("top.vlt", "top.v", *more, str(config.share_dir / "lib" / "verilator" / "verilator.cpp")),
     ]
     run_tool("verilator", command, folder, env=env)
     (folder / "objects" / TOP).rename(folder / TOP)

@@ -1,52 +1,163 @@
-"""A cocotb bench: the real driver, talking to the design's UART pins through cocotbext-uart."""
+"""A cocotb bench: the real driver, talking to a board's top level through bus models.
 
+It writes what it measured to the file that FIGURES names.
+"""
+
+import json
 import os
+from pathlib import Path
 
 import cocotb
 import numpy as np
 from cocotb.clock import Clock
+from cocotb.queue import Queue
+from cocotb.simtime import get_sim_time
 from cocotb.task import bridge, resume
-from cocotb.triggers import Timer, with_timeout
+from cocotb.triggers import SimTimeoutError, Timer, with_timeout
+from cocotbext.eth import GmiiFrame, RgmiiSink, RgmiiSource
 from cocotbext.uart import UartSink, UartSource
+from scapy.layers.inet import ICMP, IP, UDP
+from scapy.layers.l2 import ARP, Ether
 
 import cnnc
-from cnnc.compiler.schedule import schedule
-from cnnc.hw.config import EngineConfig
+from cnnc.hw.protocol import UDP_PORT, Op
 from cnnc.runtime.driver import Driver
 from cnnc.runtime.link import StreamLink
+from cnnc.runtime.packets import BLOCK_STRUCT, Request
+from cnnc.runtime.transfers import write_bytes
+from cnnc.runtime.transports import datagrams
 from cnnc.sim.check import check
 
-CONFIG = EngineConfig(lanes=4, hard_columns=2, segments=2)
-CLOCK_PS, BAUD = 5000, 12_000_000
+HOST_MAC, HOST_IP, HOST_PORT = "02:00:00:00:00:01", "127.0.0.1", 40_000
 
 
 class Pins:
-    name = "the pins"
+    name, remedy, shared, patience = "the pins", "", False, (2, 2)
 
-    def __init__(self, dut, baud):
-        self.source, self.sink = UartSource(dut.rx, baud=baud), UartSink(dut.tx, baud=baud)
-        for model in (self.source, self.sink):
-            model.log.setLevel("WARNING")
+    def __init__(self, options):
+        self.clock_mhz = options.target.clock_mhz
+
+    @resume
+    async def read(self, busy_cycles, silences):
+        try:
+            wait = round(self.wait_us + 2 * busy_cycles / self.clock_mhz)
+            return bytes(await with_timeout(self.receive(), wait, "us"))
+        except SimTimeoutError:
+            return b""
+
+
+class UartPins(Pins):
+    def __init__(self, dut, options):
+        super().__init__(options)
+        # The bus model rounds a bit down to whole nanoseconds, so the error is made 2% or more.
+        exact = 1e9 / options.baud / float(os.environ["RATE"])
+        baud = 1e9 / (np.ceil(exact) + 0.1 if float(os.environ["RATE"]) < 1 else exact)
+        self.source = UartSource(dut.board_0__rx__io, baud=baud)
+        self.sink = UartSink(dut.board_0__tx__io, baud=baud)
+        self.wait_us, self.receive = 2500 * 10e6 / baud, self.sink.read
 
     @resume
     async def write(self, data):
         await self.source.write(data)
 
+
+class EthernetPins(Pins):
+    """A host that knows only the board's IP address."""
+
+    wait_us = 200
+
+    def __init__(self, dut, options):
+        super().__init__(options)
+        # 250 ppm slow, and so unrelated to the oscillator.
+        Clock(dut.phy_0__rx_clock__io, 8002, "ps", impl="gpi").start()
+        rx = dut.phy_0__rx_data__io, dut.phy_0__rx_control__io, dut.phy_0__rx_clock__io
+        self.source = RgmiiSource(*rx)
+        self.sink = RgmiiSink(dut.phy_0__tx_data__io, dut.phy_0__tx_control__io, dut.phy_tx_clock)
+        self.ip, self.mac = options.ip, "ff:ff:ff:ff:ff:ff"
+        self.datagrams, self.others = Queue(), Queue()
+        self.receive = self.datagrams.get
+
+    def send(self, packet):
+        frame = Ether(src=HOST_MAC, dst=self.mac) / packet
+        self.source.send_nowait(GmiiFrame.from_payload(bytes(frame)))
+
+    async def listen(self):
+        while True:
+            frame = await self.sink.recv()
+            assert frame.check_fcs()
+            packet = Ether(bytes(frame.get_payload()))
+            if ARP in packet and packet[ARP].op == 1:
+                mine = {"hwsrc": HOST_MAC, "psrc": HOST_IP}
+                self.send(ARP(op=2, hwdst=packet.src, pdst=packet[ARP].psrc, **mine))
+            elif UDP in packet:
+                assert (packet.dst, packet[IP].dst) == (HOST_MAC, HOST_IP)
+                assert (packet.sport, packet.dport) == (UDP_PORT, HOST_PORT)
+                self.datagrams.put_nowait(bytes(packet[UDP].payload)[: packet[UDP].len - 8])
+            else:
+                self.others.put_nowait(packet)
+
+    async def find_and_ping(self):
+        self.sink.clear()
+        cocotb.start_soon(self.listen())
+        self.send(ARP(hwsrc=HOST_MAC, psrc=HOST_IP, pdst=self.ip))
+        self.mac = (await with_timeout(self.others.get(), 20, "us"))[ARP].hwsrc
+        self.send(IP(src=HOST_IP, dst=self.ip) / ICMP(id=7, seq=9) / bytes(range(56)))
+        echo = await with_timeout(self.others.get(), 20, "us")
+        wanted = ICMP(type="echo-reply", id=7, seq=9) / bytes(range(56))
+        assert bytes(echo[ICMP]) == bytes(wanted)
+
     @resume
-    async def read(self, busy_cycles):
-        return bytes(await with_timeout(self.sink.read(), 5, "ms"))
+    async def write(self, data):
+        for datagram in datagrams(data):
+            udp = UDP(sport=HOST_PORT, dport=UDP_PORT)
+            self.send(IP(src=HOST_IP, dst=self.ip) / udp / datagram)
+
+
+def pixel_rate(link, size):
+    """Bytes a second from the first request to the last acknowledgement. The last are read back."""
+    pixels = np.random.default_rng(1).bytes(size)
+    now = resume(_now)
+    started = now()
+    link.exchange(list(write_bytes(Op.WRITE, 0, pixels)))
+    seconds = now() - started
+    read = Request(Op.READ, size - 3000, 1, body=BLOCK_STRUCT.pack(0, 3000), reply_bytes=3000)
+    assert link.exchange([read]) == [pixels[-3000:]]
+    return size / seconds
+
+
+async def _now():
+    return get_sim_time("sec")
 
 
 @cocotb.test()
 async def frames_are_exact(dut):
-    pins = Pins(dut, BAUD * float(os.environ["RATE"]))
-    Clock(dut.clk, CLOCK_PS, "ps", impl="gpi").start()
-    dut.rst.value = 1
-    await Timer(256 * CLOCK_PS, "ps")
-    dut.rst.value = 0
+    model = cnnc.load(os.environ["MODEL"]).model
+    board, over_ethernet = model.board, os.environ["LINK"] == "eth"
+    period = 2 * round(1e6 / board.oscillator.mhz / 2)
+    Clock(dut.board_0__oscillator__io, period, "ps", impl="gpi").start()
+    dut.board_0__rx__io.value = 1
+    pins = (EthernetPins if over_ethernet else UartPins)(dut, model.options)
+    pins.source.log.setLevel("WARNING")
+    pins.sink.log.setLevel("WARNING")
 
-    graph = cnnc.load(os.environ["MODEL"]).model.quantised.graph
+    def lit():
+        return int(dut.board_0__leds__io.value) & 1 != board.leds.active_low
+
+    await Timer(1, "ns")
+    assert not lit()
+    await Timer(20, "us")
+    assert lit() or len(dut.board_0__leds__io) == 1
+    pins.sink.clear()
+    if over_ethernet:
+        await pins.find_and_ping()
+
+    graph, link = model.quantised.graph, StreamLink(pins, board.engine)
     frames = np.random.default_rng(0).integers(256, size=(2, *graph.input.shape), dtype=np.uint8)
-    driver = Driver(schedule(CONFIG, graph), StreamLink(pins), attempts=1)
-    verdict = await bridge(check)(graph, driver, frames)
+    verdict = await bridge(check)(graph, Driver(model.schedule, link, attempts=1), frames)
     assert (verdict.frames, verdict.mismatches) == (2, 0)
+    figures = {"cycles": verdict.cycles[0]}
+    if over_ethernet:
+        size = min(320 * 240, board.engine.memory_bytes)
+        figures["MB/s"] = await bridge(pixel_rate)(link, size) / 1e6
+    assert link.retries == 0
+    Path(os.environ["FIGURES"]).write_text(json.dumps(figures))

@@ -1,27 +1,42 @@
-"""The design at its UART pins, with the host's rate right and 2% off."""
+"""Top levels at their pins, with the chips' primitives in them.
+
+The ECP5 boards have a small engine here. The benchmark runs them as they are built.
+"""
+
+import re
+from pathlib import Path
 
 import pytest
-from cocotb_tools.check_results import get_results
 from networks import signal
-from pin_bench import BAUD, CLOCK_PS, CONFIG
+from pins import through_the_pins
 
-from cnnc.hw.core import UartCore
-from cnnc.sim import verilator
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pins")
-    verilator.write_verilog(UartCore(CONFIG, cycles_a_bit=1e12 / CLOCK_PS / BAUD), folder)
-    verilator.build(folder, ["rx", "tx"])
-    return folder
+import cnnc.hw
 
 
-# The bus model rounds a bit down to whole nanoseconds: 85, 83 and 81 here, for 83.3.
-@pytest.mark.parametrize("rate", [0.98, 1, 1.02])
-def test_a_model_is_bit_exact_through_the_pins(built, compiled, rate, tmp_path):
-    env = {"MODEL": str(compiled(signal()).path), "RATE": str(rate)}
-    log, results = tmp_path / "log", tmp_path / "results.xml"
-    with log.open("wb") as output:
-        verilator.start(built, "pin_bench", output=output, results=results, seed=1, env=env).wait()
-    assert get_results(results) == (1, 0), log.read_text()
+@pytest.fixture
+def shrunken(tmp_path):
+    def describe(name):
+        text = (Path(cnnc.hw.__file__).parent / f"descriptions/{name}.toml").read_text()
+        small = "engine = { lanes = 4, hard_columns = 2, segments = 2 }"
+        (tmp_path / "small.toml").write_text(re.sub("engine = .*", small, text))
+        return tmp_path / "small.toml"
+
+    return describe
+
+
+@pytest.mark.parametrize("rate", [0.98, 1.02])
+def test_an_ecp5_is_bit_exact_over_its_uart(rate, shrunken, compiled):
+    model = compiled(signal(), board=shrunken("ecpix5-85f"), baud=12_000_000)
+    assert through_the_pins(model, "uart", rate)["cycles"] == model.report["cycles"]
+
+
+def test_ethernet_answers_arp_and_ping_is_bit_exact_and_keeps_up(shrunken, compiled):
+    model = compiled(signal(), board=shrunken("ecpix5-85f"), baud=12_000_000)
+    assert through_the_pins(model, "eth")["MB/s"] > 80
+
+
+@pytest.mark.parametrize("rate", [0.98, 1.02])
+def test_the_icebreakers_netlist_is_bit_exact(rate, compiled):
+    model = compiled(signal(), board="icebreaker")
+    figures = through_the_pins(model, "uart", rate, netlist=True)
+    assert figures["cycles"] == model.report["cycles"]

@@ -7,7 +7,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 from amaranth.vendor import LatticeECP5Platform
 
-from .pipeline import Value, register
+from .pipeline import Value, delay, register
 
 
 def _pins(prefix: str, bits: Value, count: int, *, first: int = 0) -> dict[str, Value]:
@@ -88,21 +88,24 @@ def gated_sum(
 
 
 NO_COLLISIONS = {"no_rw_check": 1}
-"""Spares the logic that Yosys adds to give the old data of an address while it is written."""
+"""Spares the logic that Yosys adds to give the old data of an address while it is written.
+
+Yosys heeds it only for a read port with no clock that a register follows.
+"""
 
 
 def read_memory(m: Module, address: Value, write: Value, place: Value, data: Value) -> Value:
     """What was at ``address`` a cycle ago, in a memory that takes ``data`` at ``place``."""
     memory = Memory(shape=len(data), depth=1 << len(place), init=[], attrs=NO_COLLISIONS)
     m.submodules += memory
-    reader, writer = memory.read_port(), memory.write_port()
+    reader, writer = memory.read_port(domain="comb"), memory.write_port()
     m.d.comb += [
         reader.addr.eq(address),
         writer.en.eq(write),
         writer.addr.eq(place),
         writer.data.eq(data),
     ]
-    return reader.data
+    return register(m, reader.data)
 
 
 class BlockRam(wiring.Component):
@@ -133,15 +136,16 @@ class BlockRam(wiring.Component):
             return m
         memory = Memory(shape=self.width, depth=self.depth, init=[], attrs=NO_COLLISIONS)
         m.submodules.memory = memory
-        a, b, write = memory.read_port(), memory.read_port(), memory.write_port()
+        a, b = (memory.read_port(domain="comb") for _ in range(2))
+        write = memory.write_port()
         m.d.comb += [
             a.addr.eq(self.a_address),
             b.addr.eq(self.b_address),
             write.addr.eq(self.b_address),
             write.en.eq(self.write),
             write.data.eq(self.write_data),
-            self.a_data.eq(register(m, a.data)),
-            self.b_data.eq(register(m, b.data)),
+            self.a_data.eq(delay(m, a.data, self.latency)),
+            self.b_data.eq(delay(m, b.data, self.latency)),
         ]
         return m
 

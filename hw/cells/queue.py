@@ -30,7 +30,7 @@ class Queue(wiring.Component):
         m = Module()
         memory = Memory(shape=self.shape, depth=16, init=[], attrs=NO_COLLISIONS)
         m.submodules.memory = memory
-        write, read = memory.write_port(), memory.read_port()
+        write, read = memory.write_port(), memory.read_port(domain="comb")
         level = Signal(4)
         occupied = Signal()
         advance = self.o.ready | ~self.o.valid
@@ -50,7 +50,8 @@ class Queue(wiring.Component):
         with m.If(pop):
             m.d.sync += read.addr.eq(read.addr + 1)
 
-        m.d.comb += [read.en.eq(advance), self.o.payload.eq(read.data)]
+        head = Signal(self.shape, reset_less=True)
+        m.d.comb += self.o.payload.eq(head)
         with m.If(advance):
-            m.d.sync += self.o.valid.eq(occupied)
+            m.d.sync += [self.o.valid.eq(occupied), head.eq(read.data)]
         return m

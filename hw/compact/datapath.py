@@ -50,16 +50,15 @@ class Datapath(wiring.Component):
 
     def elaborate(self, platform: Platform | None) -> Module:
         m = Module()
-        reading = delay(m, self.summing | self.results, _SUMMED - 2)
+        reading = delay(m, self.summing | self.results, _SUMMED - 1)
         writing = delay(m, self.summing, _SUMMED + 1)
         read_slot, write_slot = slot_counter(m, reading), slot_counter(m, writing)
-        clear = delay(m, self.summing & self.opens, _SUMMED - 1)
+        opens = delay(m, self.opens, _SUMMED)
         totals = []
         for product in self._dot_products(m):
             total = Signal(32, reset_less=True)
-            stored = read_memory(m, read_slot, writing, write_slot, total)
-            totals.append(register(m, Mux(clear, 0, stored)))
-            m.d.sync += total.eq(totals[-1] + product)
+            totals.append(read_memory(m, read_slot, writing, write_slot, total))
+            m.d.sync += total.eq(Mux(opens, product, totals[-1] + product))
 
         m.submodules.requantiser = requantiser = Requantiser(RowMultiplier())
         m.submodules.activation = activation = Activation()

@@ -3,14 +3,15 @@
 from amaranth.build import Platform
 from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
+from amaranth.lib.data import ArrayLayout
 from amaranth.lib.wiring import In
 
-from ..cells.pipeline import Value, delay, history, register, shift_in
+from ..cells.pipeline import Value, delay, history, register
 from ..engine.engine import HOST
 from ..engine.window import bytes_inside
-from ..isa import CHANNEL, INSTRUCTION, PROGRAM_WORD_BYTES, program_words
+from ..isa import CHANNEL, INSTRUCTION, program_words
 from .datapath import Datapath, slot_counter
-from .memory import ADDRESS_BITS, LANES, SharedMemory
+from .memory import ADDRESS_BITS, LANES, WORD, SharedMemory
 from .sequencer import STEP, Sequencer
 from .walker import Walker
 
@@ -34,10 +35,14 @@ class CompactEngine(wiring.Component):
         turns = history(m, sequencer.turn, _ARRIVED)
 
         def record(layout: Value, arriving: Value) -> Value:
-            words = Signal(8 * PROGRAM_WORD_BYTES * program_words(layout), reset_less=True)
-            with m.If(arriving):
-                m.d.sync += shift_in(words, memory.aligned.as_value())
-            return layout(words[: layout.size])
+            """Each word goes straight to its place, so that bits that nothing uses cost nothing."""
+            words = Signal(ArrayLayout(WORD, program_words(layout)), reset_less=True)
+            place = Signal(len(words), reset_less=True)
+            m.d.sync += place.eq(Mux(arriving, place << 1, 1))
+            for word, chosen in zip(words, place, strict=True):
+                with m.If(arriving & chosen):
+                    m.d.sync += word.eq(memory.aligned)
+            return layout(words.as_value()[: layout.size])
 
         early, arrived = turns[_ARRIVED - 1], turns[_ARRIVED]
         instruction = record(INSTRUCTION, early.instruction)

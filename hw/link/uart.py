@@ -1,24 +1,23 @@
 """An 8N1 UART. A phase accumulator keeps the rate right at any clock."""
 
 from amaranth.build import Platform
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
-from ..cells.pipeline import Value, shift_in
+from ..cells.pipeline import Value, delay, register, shift_in
 
-_PHASE_BITS = 24
+_RATE_BITS = 11
+"""The rate is right to one part in 2 ** 11."""
 
 
-def _bit_clock(m: Module, cycles_a_bit: float, *, running: Value, first: float) -> Value:
-    """A pulse ``first`` bit times after ``running`` rises, and one every bit time from then."""
-    phase = Signal(_PHASE_BITS + 1)
-    with m.If(running):
-        m.d.sync += phase.eq(phase[:-1] + round(2**_PHASE_BITS / cycles_a_bit))
-    with m.Else():
-        m.d.sync += phase.eq(int((1 - first) * 2**_PHASE_BITS))
-    return phase[-1]
+def _phase(m: Module, cycles_a_bit: float, *, running: Value) -> Value:
+    """How far the bit has got, from when ``running`` rose, below a carry that pulses at its end."""
+    bits = int(cycles_a_bit).bit_length() + _RATE_BITS - 1
+    phase = Signal(bits + 1)
+    m.d.sync += phase.eq(Mux(running, phase[:-1] + round(2**bits / cycles_a_bit), 0))
+    return phase
 
 
 class UartReceiver(wiring.Component):
@@ -36,21 +35,22 @@ class UartReceiver(wiring.Component):
         line = Signal(init=1)
         m.submodules.synchroniser = FFSynchronizer(self.pin, line, init=1)
         left = Signal(10)  # a bit for each sample still to take
-        # Noticing the start bit and acting on the pulse each take a cycle.
-        first = 0.5 - 2 / self.cycles_a_bit
-        tick = _bit_clock(m, self.cycles_a_bit, running=left[0], first=first)
+        past_middle = _phase(m, self.cycles_a_bit, running=left[0])[-2] & left[0]
+        tick = past_middle & ~register(m, past_middle)
+        # Noticing the start bit and noticing its middle each take a cycle.
+        sample = delay(m, line, 2)
 
         m.d.sync += self.o.valid.eq(0)
         with m.If(~left[0]):
             m.d.sync += left.eq((~line).replicate(len(left)))
         with m.Elif(tick):
             m.d.sync += left.eq(left >> 1)
-            with m.If(left[-1] & line):  # a glitch, not a start bit
+            with m.If(left[-1] & sample):  # a glitch, not a start bit
                 m.d.sync += left.eq(0)
             with m.If(left[1]):
-                m.d.sync += shift_in(self.o.payload, line)
+                m.d.sync += shift_in(self.o.payload, sample)
             with m.Else():
-                m.d.sync += self.o.valid.eq(line)
+                m.d.sync += self.o.valid.eq(sample)
         return m
 
 
@@ -67,7 +67,7 @@ class UartTransmitter(wiring.Component):
     def elaborate(self, platform: Platform | None) -> Module:
         m = Module()
         left, bits = Signal(10), Signal(9, init=0x1FF)
-        tick = _bit_clock(m, self.cycles_a_bit, running=left[0], first=1)
+        tick = _phase(m, self.cycles_a_bit, running=left[0])[-1]
         m.d.comb += self.i.ready.eq(~left[0])
         m.d.sync += self.pin.eq(bits[0])
         with m.If(~left[0] & self.i.valid):

@@ -1,0 +1,1 @@
+"""The byte stream over UDP, with LiteEth's core for RGMII, ARP, ping and the headers."""
