@@ -20,8 +20,8 @@ from cnnc.hw.boards import DEFAULT_BOARD
 from cnnc.hw.errors import BadInput
 from cnnc.runtime.detection import HeadDecoder
 from cnnc.runtime.files import replacing, write_folder
-from cnnc.runtime.samples import calibrate
-from cnnc.runtime.sources import Source, open_source
+from cnnc.runtime.samples import Sample, calibrate, samples
+from cnnc.runtime.sources import Frames, Source, Tensors, open_source
 
 if TYPE_CHECKING:
     from cnnc.hw.flow import Bitstream
@@ -46,11 +46,17 @@ class CompiledModel:
     def report(self) -> dict[str, Any]:
         return report(self.model)
 
-    def save(self) -> None:
-        documents = {"report.json": self.report, "schedule.json": schedule_listing(self.model)}
+    def save(self, imported: FloatModel, source: Source | None) -> None:
+        """``imported`` is the model in float, and ``source`` what calibrated it, for the page."""
+        from cnnc.page import render  # OpenCV is slow to import
+
+        listing = schedule_listing(self.model)
+        documents = {"report.json": self.report, "schedule.json": listing}
         files = {
             name: json.dumps(value, indent=1).encode() + b"\n" for name, value in documents.items()
         }
+        sample = _first_sample(source, self.model) if source else None
+        files["report.html"] = render(self.model, self.report, listing, imported.graph, sample)
         if not (self.path / storage.MODEL_FILE).exists():
             for name in files:
                 if (self.path / name).exists():
@@ -66,7 +72,7 @@ class CompiledModel:
         model = self.model
         imported = FloatModel(model.name, model.source(), model.options)
         compiled = CompiledModel(self.path, calibrate(imported, source))
-        compiled.save()
+        compiled.save(imported, source)
         log.warning("calibrated on %s; the ranges are saved in %s", source.name, self.path)
         return compiled
 
@@ -79,6 +85,13 @@ class CompiledModel:
         with replacing(target) as draft:
             draft.write_bytes(built.bitstream.read_bytes())
         return replace(built, bitstream=target.resolve())
+
+
+def _first_sample(source: Source, model: Model) -> Sample:
+    """It takes nothing from a stream that is yet to be run."""
+    first = next(source.spread(1))
+    one = Frames([first]) if source.pictures else Tensors(source.name, first, model.interface.input)
+    return next(samples(one, model))
 
 
 def load(folder: str | Path | CompiledModel) -> CompiledModel:
@@ -122,8 +135,9 @@ def compile(
         detection=read_detection(Path(decode)) if decode else None,
     )
     imported = FloatModel(path.name, bundled.source() if bundled else read_model(path), options)
-    if calib is not None:
-        result = calibrate(imported, open_source(calib, imported.interface.input))
+    source = None if calib is None else open_source(calib, imported.interface.input)
+    if source:
+        result = calibrate(imported, source)
     elif bundled and not (options.mean or options.std):
         result = imported.calibrated_like(bundled)
     else:
@@ -132,5 +146,5 @@ def compile(
     if detection := result.options.detection:
         # A head that does not match the outputs is refused now, and not on the first frame.
         HeadDecoder(detection, imported.graph.input)(imported.sample_outputs)
-    compiled.save()
+    compiled.save(imported, source)
     return compiled

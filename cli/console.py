@@ -4,12 +4,15 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from cnnc.summary import sentences, short
 
 _LOG_INTERVAL_S = 10
 
@@ -82,7 +85,8 @@ def _table(rows: list[dict[str, Any]], *, numbers_from: int = 99) -> Table:
 def _show_compile(console: Console, report: dict[str, Any]) -> None:
     rows = [
         {
-            "layer": layer["name"] if len(layer["name"]) <= 24 else f"...{layer['name'][-21:]}",
+            "#": index,
+            "layer": short(layer["name"]),
             "operators": " ".join(layer["operators"]),
             "shape": "x".join(map(str, layer["shape"])),
             "MACs": layer["macs"],
@@ -90,23 +94,9 @@ def _show_compile(console: Console, report: dict[str, Any]) -> None:
             "array": f"{layer['array_use']:.0%}",
             "SNR dB": "-" if layer["snr_db"] is None else f"{layer['snr_db']:.1f}",
         }
-        for layer in report["layers"]
+        for index, layer in enumerate(report["layers"])
     ]
-    console.print(_table(rows, numbers_from=2))
-    lines = [
-        f"{report['device_macs']:,} of {report['macs']:,} MACs run on {report['board']}, "
-        f"using {report['array_use']:.0%} of the array.",
-        f"Predicted: {report['cycles']:,} cycles, {report['latency_ms']:.3f} ms at "
-        f"{report['clock_mhz']} MHz, with the input on chip.",
-    ]
-    if report["paged"]:
-        lines.append("It does not fit on chip, so each frame also pages over the link.")
-    nodes = report["host_nodes"]
-    causes = [node for node in nodes if node["reason"]]
-    lines += [f"On the host: {node['op']} {node['name']!r}: {node['reason']}." for node in causes]
-    if len(nodes) > len(causes):
-        lines.append(f"On the host: {len(nodes) - len(causes)} more nodes that go with those.")
-    if not report["calibrated"]:
-        lines.append("Not calibrated yet: the first real source will do that, or pass --calib.")
-    for line in (*lines, f"Wrote {report['folder']}"):
+    console.print(_table(rows, numbers_from=3))
+    page = Path(report["folder"], "report.html")
+    for line in (*sentences(report), f"Wrote {report['folder']}; open {page} for more"):
         console.print(_text(line), soft_wrap=True)

@@ -8,6 +8,8 @@ from cnnc.hw.identity import engine_id
 
 from .model import Model
 
+_LOSSIEST = 3
+
 
 def report(model: Model) -> dict[str, Any]:
     board, interface, schedule = model.board, model.interface, model.schedule
@@ -50,7 +52,22 @@ def report(model: Model) -> dict[str, Any]:
         "host_ops": [node.op for node in interface.host_nodes],
         "host_nodes": [asdict(node) for node in interface.host_nodes],
         "layers": layers,
+        "lossiest_layers": _lossiest(model) if model.calibrated else [],
     }
+
+
+def _lossiest(model: Model) -> list[int]:
+    """The indices of the layers whose share of error most exceeds that of what they read."""
+    graph = model.quantised.graph
+    pairs = zip(graph.layers, model.quantised.snr_db, strict=True)
+    errors = {layer.output: 10 ** (-snr / 10) for layer, snr in pairs}
+    for step in graph.steps:
+        errors[step.output] = max(errors.get(source, 0) for source in step.sources)
+    added = Counter[int]()
+    for index, layer in enumerate(graph.layers):
+        before = max(errors.get(source, 0) for source in layer.sources)
+        added[index] = round(1e9 * (errors[layer.output] - before))
+    return [index for index, _ in (+added).most_common(_LOSSIEST)]
 
 
 def schedule_listing(model: Model) -> list[dict[str, Any]]:

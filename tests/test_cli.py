@@ -1,8 +1,11 @@
 """The commands as a user meets them: reports, files, and bad input."""
 
+import base64
 import json
 import subprocess
 import sys
+from html.parser import HTMLParser
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -224,3 +227,51 @@ def test_session_names_the_tensors_that_it_has(compiled):
         session.run(None, {"y": x})
     with pytest.raises(cnnc.BadInput, match=r"outputs are \['softmax"):
         session.run(["z"], {"x": x})
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], []
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+    def pictures(self):
+        files = (base64.b64decode(x.removeprefix("data:image/png;base64,")) for x in self.links)
+        return [cv2.imdecode(np.frombuffer(x, np.uint8), cv2.IMREAD_GRAYSCALE) for x in files]
+
+
+def test_the_page_keeps_names_as_text_and_shows_true_feature_maps(compiled):
+    net = Net(1, 9, 11)
+    model = net.model(net.conv("x", 1, 3, then="Relu"))
+    name = model.graph.node[0].name = '<script>alert("é")</script>{{ 7 * 7 }}<img src=//x>'
+    model.graph.node[0].output[0] = model.graph.node[1].input[0] = "<iframe>"
+    result = compiled(model)
+    page = Page(result.path / "report.html")
+    assert name in page.text and not page.tags & {"script", "iframe", "link"}
+    assert f"{result.report['layers'][0]['cycles']:,}" in page.text
+
+    (maps,) = float_outputs(model, inputs_for(model, 32)[:1])[0]
+    wanted = [255 * (map - map.min()) / np.ptp(map) for map in maps]
+    _, _, *pictures = page.pictures()
+    np.testing.assert_allclose(pictures[:3], wanted, atol=0.51)
+    np.testing.assert_allclose(pictures[3:], wanted, atol=8)
+
+
+def test_the_layer_that_loses_most_signal_is_named(cli, saved):
+    """A large part that two channels share cancels, and leaves their rounding errors."""
+    net = Net(2, 6, 7)
+    x = net.conv("x", 2, 2, then="Tanh", **SAME)
+    x = net.node("Conv", x, np.reshape([1, 0.02, 1, -0.02], (2, 2, 1, 1)), np.full(2, 2.0))
+    lossy = net.node("Conv", net.node("Relu", x), np.reshape([9.0, -9], (1, 2, 1, 1)))
+    model = net.model(net.conv(net.node("Tanh", lossy), 1, 4))
+    np.save("x.npy", inputs_for(model, 32))
+    report = cli(saved(model), "--calib", "x.npy").report
+    assert report["layers"][report["lossiest_layers"][0]]["name"] == lossy
+    assert f"lose most signal: 2 '{lossy}'" in "".join(Page(Path("model.cnnc/report.html")).text)
