@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cnnc import testing
     from cnnc.compiled import CompiledModel, compile, load
     from cnnc.evaluation import evaluate
+    from cnnc.exploring import explore
     from cnnc.hw.errors import BadInput, CheckFailed
     from cnnc.session import Result, Session
     from cnnc.simulation import simulate
@@ -18,8 +20,10 @@ __all__ = [
     "Session",
     "compile",
     "evaluate",
+    "explore",
     "load",
     "simulate",
+    "testing",
 ]
 
 _HOMES = {
@@ -28,6 +32,7 @@ _HOMES = {
     "Result": "session",
     "Session": "session",
     "evaluate": "evaluation",
+    "explore": "exploring",
     "simulate": "simulation",
 }
 
@@ -36,4 +41,6 @@ def __getattr__(name: str) -> Any:
     """Names load on first use, so that ``cnnc --help`` imports neither NumPy nor ONNX."""
     if name not in __all__:
         raise AttributeError(f"module 'cnnc' has no attribute {name!r}")
+    if name == "testing":
+        return import_module("cnnc.testing")
     return getattr(import_module(f"cnnc.{_HOMES.get(name, 'compiled')}"), name)

@@ -19,6 +19,7 @@ from cnnc.compiler.report import report, schedule_listing
 from cnnc.hw.boards import DEFAULT_BOARD
 from cnnc.hw.errors import BadInput
 from cnnc.hw.protocol import DEFAULT_IP
+from cnnc.prediction import frame_cost
 from cnnc.runtime.detection import HeadDecoder
 from cnnc.runtime.files import replacing, write_folder
 from cnnc.runtime.samples import Sample, calibrate, samples
@@ -45,7 +46,9 @@ class CompiledModel:
 
     @cached_property
     def report(self) -> dict[str, Any]:
-        return report(self.model)
+        cost = frame_cost(self.model)
+        link = {"link_bytes": round(cost.bytes), "link_ms": cost.link_ms, "fps": cost.fps}
+        return report(self.model) | link
 
     def save(self, imported: FloatModel, source: Source | None) -> None:
         """``imported`` is the model in float, and ``source`` what calibrated it, for the page."""

@@ -5,9 +5,17 @@ from typing import Any
 _LONGEST_NAME = 24
 
 
+def printable(value: object) -> str:
+    return "".join(c if c.isprintable() else "?" for c in str(value))
+
+
 def short(name: str) -> str:
     """Exporters make very long names, so a layer goes by its index and the end of its name."""
     return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
+
+
+def layer_label(layers: list[dict[str, Any]], index: int) -> str:
+    return f"layer {index} {short(layers[index]['name'])!r}"
 
 
 def sentences(report: dict[str, Any]) -> list[str]:
@@ -16,17 +24,20 @@ def sentences(report: dict[str, Any]) -> list[str]:
         f"using {report['array_use']:.0%} of the array.",
         f"Predicted: {report['cycles']:,} cycles, {report['latency_ms']:.3f} ms at "
         f"{report['clock_mhz']} MHz, with the input on chip.",
+        f"A whole frame puts {report['link_bytes']:,} bytes on the {report['link']} link, which "
+        f"takes {report['link_ms']:,.3f} ms: {report['fps']:,.1f} frames/s in all.",
     ]
     if report["paged"]:
-        lines.append("It does not fit on chip, so each frame also pages over the link.")
+        lines.append("It does not stay on chip, so that includes paging through the host.")
     nodes = report["host_nodes"]
     causes = [node for node in nodes if node["reason"]]
     lines += [f"On the host: {node['op']} {node['name']!r}: {node['reason']}." for node in causes]
     if len(nodes) > len(causes):
         lines.append(f"On the host: {len(nodes) - len(causes)} more nodes that go with those.")
-    if lossy := [(index, report["layers"][index]) for index in report["lossiest_layers"]]:
-        named = (f"{i} {short(x['name'])!r} (to {x['snr_db']:.1f} dB)" for i, x in lossy)
-        lines.append(f"The layers that lose most signal: {', '.join(named)}.")
+    layers = report["layers"]
+    if lossy := report["lossiest_layers"]:
+        named = (f"{layer_label(layers, i)} (to {layers[i]['snr_db']:.1f} dB)" for i in lossy)
+        lines.append(f"Most signal is lost in {', '.join(named)}.")
     if not report["calibrated"]:
         lines.append("Not calibrated yet: the first real source will do that, or pass --calib.")
     return lines

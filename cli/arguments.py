@@ -29,6 +29,24 @@ def _add_stream_options(parser: ArgumentParser) -> None:
     add("--scales", type=float, nargs="+", default=[1.0], metavar="S", help="an image pyramid")
 
 
+def _add_board_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    boards = f"one of {', '.join(BOARDS)}, {GENERIC}; or a .toml file that describes yours"
+    add("--board", default=DEFAULT_BOARD, metavar="NAME", help=boards)
+    add("--link", choices=("uart", "eth"), help="default: the board's fastest")
+    add("--baud", type=_positive, metavar="N", help="the UART's rate")
+
+
+def _add_model_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="an ONNX file, or `pedestrian` for the bundled detector")
+    add("--calib", metavar="SOURCE", help=f"typical inputs: {_SOURCE}")
+    add("--mean", type=float, nargs="+", metavar="M", help="input = (pixel - mean) / std")
+    add("--std", type=float, nargs="+", metavar="S", help="for pixels of 0 to 255")
+    add("--bgr", action="store_true", help="the model takes blue first")
+    add("--input-shape", metavar="SHAPE", help="such as 1x3x240x320")
+
+
 def parse(words: list[str]) -> Namespace:
     parser = _Parser(
         prog="cnnc",
@@ -45,28 +63,22 @@ def parse(words: list[str]) -> Namespace:
             sub.add_argument("folder", metavar="DIR", help="a compiled model")
         return sub
 
-    add = command("compile", "lower a model to weights and a schedule", folder=False).add_argument
-    add("model", help="an ONNX file, or `pedestrian` for the bundled detector")
+    compile = command("compile", "lower a model to weights and a schedule", folder=False)
+    add = compile.add_argument
     add("-o", "--output", metavar="DIR", help="the folder to write (default: NAME.cnnc)")
-    boards = f"one of {', '.join(BOARDS)}, {GENERIC}; or a .toml file that describes yours"
-    add("--board", default=DEFAULT_BOARD, metavar="NAME", help=boards)
+    _add_board_options(compile)
     add("--lanes", type=_positive, metavar="N", help="of a generic engine: 4, 8 (default) or 16")
     add("--segments", type=_positive, metavar="N", help="its memory, in 4 KiB a lane (default: 8)")
-    add("--link", choices=("uart", "eth"), help="default: the board's fastest")
-    add("--baud", type=_positive, metavar="N", help="the UART's rate")
     add("--ip", metavar="ADDRESS", help="the board's address on Ethernet")
     add("--rgmii-delays", type=float, nargs=2, metavar=("TX", "RX"), help="in ns, in the FPGA")
-    add("--calib", metavar="SOURCE", help=f"typical inputs: {_SOURCE}")
-    add("--mean", type=float, nargs="+", metavar="M", help="input = (pixel - mean) / std")
-    add("--std", type=float, nargs="+", metavar="S", help="for pixels of 0 to 255")
-    add("--bgr", action="store_true", help="the model takes blue first")
-    add("--input-shape", metavar="SHAPE", help="such as 1x3x240x320")
+    _add_model_options(compile)
     add("--decode", metavar="FILE", help="a description of the detector's head")
 
     add = command("sim", "check the RTL against the NumPy reference").add_argument
     add("--source", help=f"{_SOURCE} (default: random data)")
     add("--frames", type=_positive, metavar="N", help="how many frames (default: 3)")
     add("--waves", action="store_true", help="write DIR/waves.vcd")
+    add("--junit", metavar="FILE", help="write the outcome as JUnit XML")
 
     command("build", "make the board's bitstream, with timing met")
 
@@ -84,6 +96,24 @@ def parse(words: list[str]) -> Namespace:
     evaluate = command("eval", "score the float and the fixed-point model side by side")
     _add_stream_options(evaluate)
     evaluate.add_argument("--labels", metavar="FILE", help="COCO JSON, MOT text or a label array")
+
+    explore = command("explore", "compare the boards for a model, and choose one", folder=False)
+    add = explore.add_argument
+    add("--fps", type=float, metavar="N", help="the goal, in frames a second")
+    add("--source", help="footage, to count what skipping would save on it")
+    add("--frames", type=_positive, metavar="N", help="how much of it (default: 100)")
+    _add_model_options(explore)
+
+    train = command("train", "train a model that meets a board's budget", folder=False)
+    add = train.add_argument
+    add("data", metavar="DATA", help="a folder with a folder for each class, or COCO labels")
+    add("-o", "--output", metavar="FILE", help="the model to write (default: DATA.onnx)")
+    _add_board_options(train)
+    add("--fps", type=float, default=10, metavar="N", help="frames a second to reach (default: 10)")
+    add("--input-shape", metavar="SHAPE", help="such as 1x1x96x128 (default: chosen to suit)")
+    add("--steps", type=_positive, metavar="N", help="how long to train (default: by the data)")
+    add("--from-scratch", action="store_true", help="do not start from the bundled detector")
+    add("--check", action="store_true", help="only check the data and choose the network")
 
     command("boards", "list the boards", folder=False)
     command("ops", "list the operators that run on the device", folder=False)

@@ -2,11 +2,16 @@
 
 from argparse import Namespace
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cnnc
 
 Report = dict[str, Any]
+
+_MODEL = ("calib", "mean", "std", "bgr", "input_shape")
+_BOARD = ("board", "link", "baud")
 
 
 def _options(arguments: Namespace, *names: str) -> dict[str, Any]:
@@ -14,26 +19,18 @@ def _options(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def compile(arguments: Namespace) -> Report:
-    names: tuple[str, ...] = (
-        "board",
-        "link",
-        "baud",
-        "calib",
-        "mean",
-        "std",
-        "bgr",
-        "input_shape",
-        "decode",
-    )
-    names += ("lanes", "segments", "ip", "rgmii_delays")
+    names = (*_MODEL, *_BOARD, "decode", "lanes", "segments", "ip", "rgmii_delays")
     compiled = cnnc.compile(arguments.model, arguments.output, **_options(arguments, *names))
     return compiled.report | {"folder": str(compiled.path)}
 
 
 def sim(arguments: Namespace) -> Report:
-    verdict = cnnc.simulate(arguments.folder, **_options(arguments, "source", "frames", "waves"))
-    failure = {"error": f"the RTL differs from the reference at {verdict.first_mismatch}"}
-    return asdict(verdict) | (failure if verdict.mismatches else {})
+    from cnnc.junit import failure, recorded
+
+    folder, junit = arguments.folder, arguments.junit
+    simulate = partial(cnnc.simulate, folder, **_options(arguments, "source", "frames", "waves"))
+    verdict = recorded(simulate, folder, Path(junit)) if junit else simulate()
+    return asdict(verdict) | ({"error": failure(verdict)} if verdict.mismatches else {})
 
 
 def build(arguments: Namespace) -> Report:
@@ -53,6 +50,17 @@ def run(arguments: Namespace) -> Report:
 def eval(arguments: Namespace) -> Report:
     options = _options(arguments, "source", "labels", "frames", "threshold", "scales")
     return cnnc.evaluate(arguments.folder, skip=not arguments.no_skip, **options)
+
+
+def explore(arguments: Namespace) -> Report:
+    return cnnc.explore(**_options(arguments, "model", "fps", "source", "frames", *_MODEL))
+
+
+def train(arguments: Namespace) -> Report:
+    from cnnc import training
+
+    names = ("data", "output", "fps", "input_shape", "steps", "from_scratch", "check")
+    return training.train(**_options(arguments, *names, *_BOARD))
 
 
 def boards(arguments: Namespace) -> Report:

@@ -12,13 +12,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from cnnc.summary import sentences, short
+from cnnc.summary import printable, sentences, short
 
 _LOG_INTERVAL_S = 10
 
 
 def _text(value: object) -> Text:
-    return Text("".join(c if c.isprintable() else "?" for c in str(value)))
+    return Text(printable(value))
 
 
 @contextmanager
@@ -56,12 +56,14 @@ def show(command: str, report: dict[str, Any]) -> None:
         console.width = 160
     if command == "compile":
         _show_compile(console, report)
+    elif command == "explore":
+        _show_explore(console, report)
     elif command in ("boards", "ops"):
         console.print(_table(report[command]))
     else:
         for key, value in report.items():
-            if key not in ("error", "person") and value is not None:
-                console.print(_text(f"{key:<16}{_format(value)}"), soft_wrap=True)
+            if key not in ("error", "person", "findings") and value is not None:
+                console.print(_text(f"{key:<15} {_format(value)}"), soft_wrap=True)
 
 
 def _format(value: Any) -> str:
@@ -99,4 +101,21 @@ def _show_compile(console: Console, report: dict[str, Any]) -> None:
     console.print(_table(rows, numbers_from=3))
     page = Path(report["folder"], "report.html")
     for line in (*sentences(report), f"Wrote {report['folder']}; open {page} for more"):
+        console.print(_text(line), soft_wrap=True)
+
+
+def _show_explore(console: Console, report: dict[str, Any]) -> None:
+    boards = [board | {"paged": "no" if board["paged"] else "yes"} for board in report["boards"]]
+    whole = {"link": "link", "paged": "on chip", "limit": "limit", "latency_ms": "compute ms"}
+    whole |= {"link_ms": "link ms", "fps": "frames/s"}
+    skipping = {"skip_fps": "frames/s with skipping", "fewer_cycles": "x fewer cycles"}
+    skipping |= {"fewer_bytes": "x fewer bytes"}
+    for headings, numbers_from in ((whole, 4), (skipping, 1)):
+        if any(headings.keys() <= board.keys() for board in boards):
+            rows = [
+                {"board": board["board"]} | {headings[x]: board.get(x) or "-" for x in headings}
+                for board in boards
+            ]
+            console.print(_table(rows, numbers_from=numbers_from))
+    for line in ("Predicted by the cycle model, not measured.", *report["advice"].splitlines()):
         console.print(_text(line), soft_wrap=True)

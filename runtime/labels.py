@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -13,6 +14,9 @@ from cnnc.hw.errors import BadInput
 from .pictures import Images, image_paths
 from .sources import Source, is_array_name, read_array
 
+Box = tuple[float, ...]
+"""Left, top, width, height, and 1 to ignore it."""
+
 
 @dataclass(frozen=True)
 class Classes:
@@ -22,21 +26,44 @@ class Classes:
 
 @dataclass(frozen=True)
 class Boxes:
-    """For each labelled frame, by index: rows of left, top, width, height, and 1 to ignore it."""
+    """For each labelled frame, by index."""
 
     source: Source
-    frames: dict[int, list[tuple[float, ...]]]
+    frames: dict[int, list[Box]]
+
+
+@dataclass(frozen=True)
+class CocoImage:
+    id: object
+    file_name: str
+    split: str
+    size: tuple[int, int] | None
+    """Height and width, where they are stated."""
+    boxes: tuple[Box, ...]
+
+
+@dataclass(frozen=True)
+class Coco:
+    images: list[CocoImage]
+    categories: list[str]
+    """The names of those whose boxes count."""
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """In name order, without those that tools leave behind."""
+    folders = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    return sorted(filter(Path.is_dir, folders))
+
+
+def class_numbers(names: Sequence[str]) -> dict[str, int]:
+    """Classes are numbered in order, or by their names if all of those are numbers."""
+    numbered = all(name.isdecimal() for name in names)
+    return {name: int(name) if numbered else index for index, name in enumerate(names)}
 
 
 def read_class_folders(folder: Path) -> Classes:
-    """Classes are numbered in the order of their folders' names, or by them if all are numbers."""
-    folders = sorted(p for p in folder.iterdir() if p.is_dir() and not p.name.startswith("."))
-    numbered = all(path.name.isdecimal() for path in folders)
-    members = [
-        (image, int(path.name) if numbered else index)
-        for index, path in enumerate(folders)
-        for image in image_paths(path)
-    ]
+    numbers = class_numbers([path.name for path in subfolders(folder)])
+    members = [(image, numbers[name]) for name in numbers for image in image_paths(folder / name)]
     if not members:
         raise BadInput(f"{folder} has no folders of images, one for each class")
     paths, labels = zip(*members, strict=True)
@@ -46,18 +73,19 @@ def read_class_folders(folder: Path) -> Classes:
 def read_labels(name: str, source: Source) -> Classes | Boxes:
     if is_array_name(name):
         return _classes(name, read_array(name), source)
-    try:
-        text = Path(name).read_text("utf-8-sig")
-    except OSError as error:
-        raise BadInput(f"cannot read {name}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{name} is not text in UTF-8") from None
-    boxes = (
-        _coco(name, text, source) if name.lower().endswith(".json") else _mot(name, text, source)
-    )
+    boxes = (_coco if name.lower().endswith(".json") else _mot)(name, source)
     if all(box[4] for frame in boxes.frames.values() for box in frame):
         raise BadInput(f"{name} has no boxes to score")
     return boxes
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not text in UTF-8") from None
 
 
 def _classes(name: str, labels: np.ndarray, source: Source) -> Classes:
@@ -71,10 +99,10 @@ def _classes(name: str, labels: np.ndarray, source: Source) -> Classes:
     return Classes(source, labels.astype(int))
 
 
-def _mot(name: str, text: str, source: Source) -> Boxes:
+def _mot(name: str, source: Source) -> Boxes:
     """MOTChallenge rows: frame, track, left, top, width, height, flag. It counts from 1."""
-    frames: dict[int, list[tuple[float, ...]]] = defaultdict(list)
-    for number, line in enumerate(text.splitlines(), 1):
+    frames: dict[int, list[Box]] = defaultdict(list)
+    for number, line in enumerate(_read_text(Path(name)).splitlines(), 1):
         separator = ";" if ";" in line else r"\s*,\s*|\s+"
         cells = [cell.strip(' "') for cell in re.split(separator, line.strip().rstrip(",;"))]
         if not any(cells) or (not frames and not re.match(r"[-+.\d]+$", cells[0])):
@@ -95,23 +123,52 @@ def _mot(name: str, text: str, source: Source) -> Boxes:
     return Boxes(source, {index: frames[index] for index in range(last + 1)})
 
 
-def _coco(name: str, text: str, source: Source) -> Boxes:
-    """Images are matched by file name, and a video's frames by ``image_id``."""
+def read_coco(path: Path) -> Coco:
+    """Only people count, if that is a category."""
+    text = _read_text(path)
     try:
         data = json.loads(text)
-        people = {c["id"] for c in data.get("categories", []) if c.get("name") == "person"}
-        boxes: dict[object, list[tuple[float, ...]]] = {image["id"]: [] for image in data["images"]}
+        names = {str(entry["id"]): str(entry.get("name")) for entry in data.get("categories", [])}
+        people = {id for id, name in names.items() if name.strip().lower() == "person"}
+        boxes: dict[str, list[Box]] = {str(image["id"]): [] for image in data["images"]}
+        if len(boxes) < len(data["images"]):
+            raise ValueError("two images have the same id")
+        used = set()
         for entry in data["annotations"]:
-            if not people or entry["category_id"] in people:
-                left, top, width, height = map(float, entry["bbox"])
-                boxes[entry["image_id"]].append((left, top, width, height, entry.get("iscrowd", 0)))
-        if not isinstance(source, Images):
-            return Boxes(source, {int(str(index)): boxes[index] for index in boxes})
-        names = {PureWindowsPath(image["file_name"]).name: image["id"] for image in data["images"]}
+            category, image = str(entry.get("category_id")), str(entry["image_id"])
+            left, top, width, height = box = [float(value) for value in entry["bbox"]]
+            if image not in boxes:
+                raise ValueError(f"a box is in image {image}, which is missing from the images")
+            if min(width, height) < 0 or not np.isfinite(box).all():
+                raise ValueError(f"{box} in image {image} is not left, top, width, height")
+            if width and height and (not people or category in people):
+                boxes[image].append((left, top, width, height, int(entry.get("iscrowd") or 0)))
+                used.add(names.get(category, category))
+        images = [
+            CocoImage(
+                x["id"],
+                str(x.get("file_name", "")),
+                str(x.get("split", "")),
+                (int(x["height"]), int(x["width"])) if x.get("height") and x.get("width") else None,
+                tuple(boxes[str(x["id"])]),
+            )
+            for x in data["images"]
+        ]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise BadInput(f"{name} is not COCO JSON with images and annotations: {error!r}") from None
-    paths = [path for path in source.paths if path.name in names]
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise BadInput(f"{path} is not COCO JSON with images and annotations: {cause}") from None
+    return Coco(images, sorted(used))
+
+
+def _coco(name: str, source: Source) -> Boxes:
+    """Images are matched by file name, and a video's frames by ``image_id``."""
+    images = read_coco(Path(name)).images
+    if not isinstance(source, Images):
+        if not all(str(image.id).isdecimal() for image in images):
+            raise BadInput(f"the image ids in {name} must be frame numbers of {source.name}")
+        return Boxes(source, {int(str(image.id)): list(image.boxes) for image in images})
+    boxes = {PureWindowsPath(image.file_name).name: list(image.boxes) for image in images}
+    paths = [path for path in source.paths if path.name in boxes]
     if not paths:
         raise BadInput(f"{name} labels none of the images in {source.name}")
-    frames = {index: boxes[names[path.name]] for index, path in enumerate(paths)}
-    return Boxes(Images(source.name, paths), frames)
+    return Boxes(Images(source.name, paths), {i: boxes[x.name] for i, x in enumerate(paths)})

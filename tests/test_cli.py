@@ -261,7 +261,7 @@ def test_the_page_keeps_names_as_text_and_shows_true_feature_maps(compiled):
     wanted = [255 * (map - map.min()) / np.ptp(map) for map in maps]
     _, _, *pictures = page.pictures()
     np.testing.assert_allclose(pictures[:3], wanted, atol=0.51)
-    np.testing.assert_allclose(pictures[3:], wanted, atol=8)
+    assert 30 < snr_db(np.array(wanted), np.array(pictures[3:])) < 50
 
 
 def test_the_layer_that_loses_most_signal_is_named(cli, saved):
@@ -274,4 +274,4 @@ def test_the_layer_that_loses_most_signal_is_named(cli, saved):
     np.save("x.npy", inputs_for(model, 32))
     report = cli(saved(model), "--calib", "x.npy").report
     assert report["layers"][report["lossiest_layers"][0]]["name"] == lossy
-    assert f"lose most signal: 2 '{lossy}'" in "".join(Page(Path("model.cnnc/report.html")).text)
+    assert f"lost in layer 2 '{lossy}'" in "".join(Page(Path("model.cnnc/report.html")).text)

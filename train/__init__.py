@@ -1,1 +1,1 @@
-"""Training for the bundled pedestrian detector; start at `detector`. Needs PyTorch."""
+"""Training. `datasets`, `checks`, `designs` and `export` do without PyTorch; the rest needs it."""

@@ -10,34 +10,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from .cutouts import FIGURE_HEIGHT, SPRITE_SIDE, cut_out_people
-from .data import EMPTY, IGNORE, PERSON, PHOTO_SIDE, Album, Photo
+from .designs import OBJECT_SIDES
 from .figures import draw_clutter, draw_walkers
+from .photos import EMPTY, IGNORE, OBJECT, PHOTO_SIDE, Album, Photo
 from .sampling import Dice, smooth_noise, taps
 
 PANEL = 96
 SIDE = 2 * PANEL
-HEIGHTS = (19.0, 84.0)
 
 
-class Scenes:
-    """An endless source of labelled scenes, `SIDE` pixels square."""
+class Collages:
+    """An endless source of labelled scenes, `SIDE` pixels square, from grey photos alone."""
 
-    pastes = 8
     photo_share = 0.6
-    upended_share = 0.4
-    backdrop_steps = (0.8, 2.8)
-    # Of the pasted sprites; clutter makes up the rest.
-    cutout_share = 0.4
-    walker_share = 0.25
+    # Of the panels that are not aimed at an object; the rest show only their backdrop.
+    filled_share = 1.0
 
-    def __init__(self, photos: Sequence[Photo], device: torch.device, *, drawn: int) -> None:
+    def __init__(self, photos: Sequence[Photo], device: torch.device) -> None:
         self.device = device
         self.album = Album(photos, device)
-        cutouts, walkers = cut_out_people(photos), draw_walkers(drawn, device)
-        groups = (cutouts if len(cutouts[0]) else walkers, walkers, draw_clutter(drawn, device))
-        self.counts = [len(sprites) for sprites, _ in groups]
-        self.sprites = torch.cat([sprites.to(device) for sprites, _ in groups])
-        self.widths = torch.cat([widths.to(device) for _, widths in groups])
 
     def batch(self, count: int) -> tuple[Tensor, Tensor]:
         """Pixels in 0..255, [count, 1, SIDE, SIDE], and labels, [count, n, 5]."""
@@ -71,6 +62,66 @@ class Scenes:
         return size * torch.rand_like(size)
 
     def _backdrops(self, dice: Dice) -> Tensor:
+        """Smooth shading, which is sure to hold no object."""
+        shading = smooth_noise(self.device, dice.shape[0], PANEL, 6)
+        dice = Dice(self.device, len(shading), 1, 1)
+        return (dice.uniform(0.2, 0.85) + shading * dice.uniform(0, 0.15)).clamp(0, 1)
+
+    def _paste(self, scenes: Tensor, labels: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+        return scenes, labels
+
+    def _lay_photos(self, backdrops: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+        """Blend a photo into each backdrop, mostly scaled and placed to show one of its objects."""
+        album = self.album
+        aimed = dice.chance(self.photo_share)
+        occupied = album.occupied[dice.index(len(album.occupied))]
+        index = torch.where(aimed, occupied, dice.index(len(album.pixels)))
+        labels = album.labels[index]
+        # Small objects are picked less often: enlarging them only adds blur.
+        odds = (labels[..., 4] == OBJECT) * labels[..., 2:4].amax(-1).clamp(max=60)
+        pick = (odds * torch.rand_like(odds)).argmax(1)
+        target = torch.take_along_dim(labels, pick[:, None, None], 1)[:, 0]
+        height = dice.log_uniform(*OBJECT_SIDES)
+        step = target[:, 2:4].amax(-1) / height
+        step = torch.where(aimed, step, dice.log_uniform(0.8, 3.5)).clamp(0.6, 16)
+        step = torch.stack([step * dice.sign() / dice.log_uniform(0.85, 1.3), step], -1)
+        slack = torch.stack([dice.uniform(-42, 42), dice.uniform(-1, 1) * (54 - height / 2)], -1)
+        centre = torch.where(aimed[:, None], target[:, :2] + slack * step, self._anywhere(index))
+        view, margin = self._view(index, centre, step)
+        fade = (margin / dice.uniform(0.5, 3)[:, None, None]).clamp(0, 1)
+        shown = aimed | dice.chance(self.filled_share)
+        opacity = fade[:, 1, :, None] * fade[:, 0, None, :] * shown[:, None, None]
+
+        centres = (labels[..., :2] - centre[:, None]) / step[:, None] + PANEL / 2
+        sizes = labels[..., 2:4] / step.abs()[:, None]
+        inside = (centres + sizes / 2).clamp(0, PANEL) - (centres - sizes / 2).clamp(0, PANEL)
+        visible = inside.prod(-1) / (sizes.prod(-1) + 1e-6) * shown[:, None]
+        kind = torch.where(visible > 0.6, labels[..., 4], IGNORE)
+        kind = torch.where(visible > 0.2, kind, EMPTY)
+        labels = torch.cat([centres, sizes, kind[..., None]], -1)
+        return torch.lerp(backdrops, view, opacity), labels
+
+
+class Scenes(Collages):
+    """For people: with cut-out and drawn ones pasted in. Some photos must have nobody in them."""
+
+    pastes = 8
+    filled_share = 0.5
+    upended_share = 0.4
+    backdrop_steps = (0.8, 2.8)
+    # Of the pasted sprites; clutter makes up the rest.
+    cutout_share = 0.4
+    walker_share = 0.25
+
+    def __init__(self, photos: Sequence[Photo], device: torch.device, *, drawn: int) -> None:
+        super().__init__([photo.in_grey() for photo in photos], device)
+        cutouts, walkers = cut_out_people(photos), draw_walkers(drawn, device)
+        groups = (cutouts if len(cutouts[0]) else walkers, walkers, draw_clutter(drawn, device))
+        self.counts = [len(sprites) for sprites, _ in groups]
+        self.sprites = torch.cat([sprites.to(device) for sprites, _ in groups])
+        self.widths = torch.cat([widths.to(device) for _, widths in groups])
+
+    def _backdrops(self, dice: Dice) -> Tensor:
         """Views with nobody in them, some flattened to the look of a road or a lawn."""
         index = self.album.deserted[dice.index(len(self.album.deserted))]
         # Upside down, any photo will do: there are far more of those than deserted ones.
@@ -90,36 +141,6 @@ class Scenes:
         view = torch.where(dice.chance(0.15), 1 - view, view)
         flatness = dice.chance(0.35) * dice.uniform(0.5, 0.97)
         return torch.lerp(view, dice.uniform(0.2, 0.85), flatness)
-
-    def _lay_photos(self, backdrops: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
-        """Blend a photo into each backdrop, mostly scaled and placed to show one of its people."""
-        album = self.album
-        aimed = dice.chance(self.photo_share)
-        peopled = album.peopled[dice.index(len(album.peopled))]
-        index = torch.where(aimed, peopled, dice.index(len(album.pixels)))
-        labels = album.labels[index]
-        # Small people are picked less often: enlarging them only adds blur.
-        odds = (labels[..., 4] == PERSON) * labels[..., 3].clamp(max=60)
-        pick = (odds * torch.rand_like(odds)).argmax(1)
-        person = torch.take_along_dim(labels, pick[:, None, None], 1)[:, 0]
-        height = dice.log_uniform(*HEIGHTS)
-        step = torch.where(aimed, person[:, 3] / height, dice.log_uniform(0.8, 3.5)).clamp(0.6, 16)
-        step = torch.stack([step * dice.sign() / dice.log_uniform(0.85, 1.3), step], -1)
-        slack = torch.stack([dice.uniform(-42, 42), dice.uniform(-1, 1) * (54 - height / 2)], -1)
-        centre = torch.where(aimed[:, None], person[:, :2] + slack * step, self._anywhere(index))
-        view, margin = self._view(index, centre, step)
-        fade = (margin / dice.uniform(0.5, 3)[:, None, None]).clamp(0, 1)
-        shown = aimed | dice.chance(0.5)
-        opacity = fade[:, 1, :, None] * fade[:, 0, None, :] * shown[:, None, None]
-
-        centres = (labels[..., :2] - centre[:, None]) / step[:, None] + PANEL / 2
-        sizes = labels[..., 2:4] / step.abs()[:, None]
-        inside = (centres + sizes / 2).clamp(0, PANEL) - (centres - sizes / 2).clamp(0, PANEL)
-        visible = inside.prod(-1) / (sizes.prod(-1) + 1e-6) * shown[:, None]
-        kind = torch.where(visible > 0.6, labels[..., 4], IGNORE)
-        kind = torch.where(visible > 0.2, kind, EMPTY)
-        labels = torch.cat([centres, sizes, kind[..., None]], -1)
-        return torch.lerp(backdrops, view, opacity), labels
 
     def _pick_sprites(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Bent and relit sprites, premultiplied by their opacity; their widths; who is a person."""
@@ -158,7 +179,7 @@ class Scenes:
         count = len(scenes)
         sprites, widths, is_person = self._pick_sprites(self.pastes * count)
         dice = Dice(self.device, self.pastes, count)
-        height = dice.log_uniform(*HEIGHTS)
+        height = dice.log_uniform(*OBJECT_SIDES)
         centre = torch.stack([dice.uniform(0, SIDE), dice.uniform(6, SIDE - 6)], -1)
         beside = torch.stack([dice.sign() * dice.uniform(0.1, 0.55), dice.uniform(-0.2, 0.45)], -1)
         joins, taller = dice.chance(0.35), dice.uniform(0.88, 1.14)
@@ -175,7 +196,7 @@ class Scenes:
         layers = (rows @ sprites @ columns.mT).view(self.pastes, count, 2, SIDE, SIDE)
 
         width = widths.view_as(height) / step[..., 0].abs()
-        kind = is_person.view_as(height) * float(PERSON)
+        kind = is_person.view_as(height) * float(OBJECT)
         pasted = torch.cat([centre, torch.stack([width, height, kind], -1)], -1)
         first = labels.shape[1]
         labels = torch.cat([labels, pasted.transpose(0, 1)], 1)
@@ -187,7 +208,7 @@ class Scenes:
             scenes = torch.addcmul(grey, scenes, 1 - opacity)
             under = spans[:, : first + i]
             hidden[:, : first + i] += ((under[:, :, 1] @ opacity) * under[:, :, 0]).sum(-1)
-        lost = (labels[..., 4] == PERSON) & (hidden > 0.55)
+        lost = (labels[..., 4] == OBJECT) & (hidden > 0.55)
         labels[..., 4] = torch.where(lost, IGNORE, labels[..., 4])
         return scenes, labels
 

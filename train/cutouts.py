@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .data import PERSON, Photo
+from .photos import OBJECT, Photo
 
 # A sprite is [grey, opacity] in 0..1, square, with a figure of a fixed height at its centre.
 SPRITE_SIDE = 96
@@ -19,7 +19,7 @@ _MIN_HEIGHT = 70
 def cut_out_people(photos: Sequence[Photo]) -> tuple[Tensor, Tensor]:
     """Sprites, [n, 2, side, side], and box widths, [n], of those who stand clear of others."""
     jobs = [(p.pixels, box) for p in photos for box in p.labels if _stands_clear(box, p.labels)]
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda job: _cut_out(*job), jobs))
     sprites = np.array([s for s in results if s is not None], np.float32)
     widths = [
@@ -31,7 +31,7 @@ def cut_out_people(photos: Sequence[Photo]) -> tuple[Tensor, Tensor]:
 
 
 def _stands_clear(box: np.ndarray, labels: np.ndarray) -> bool:
-    if box[4] != PERSON or box[3] < _MIN_HEIGHT or box[2] > 0.55 * box[3]:
+    if box[4] != OBJECT or box[3] < _MIN_HEIGHT or box[2] > 0.55 * box[3]:
         return False
     overlap = (box[2:4] + labels[:, 2:4]) / 2 - np.abs(box[:2] - labels[:, :2])
     shared = np.clip(overlap, 0, np.minimum(box[2:4], labels[:, 2:4])).prod(1)
@@ -68,6 +68,6 @@ def _cut_out(pixels: np.ndarray, box: np.ndarray) -> np.ndarray | None:
     has_legs = filled(0.3, 0.6) > 0.2 and 0.1 < filled(0.65, 0.9) < 0.6
     if not (has_head and has_legs and filled(-0.6, 0) > 0.45):
         return None
-    planes = cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY) / 255, figure.astype(float)
+    planes = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY) / 255, figure.astype(float)
     size = (SPRITE_SIDE, SPRITE_SIDE)
     return np.stack([cv2.resize(plane, size, interpolation=cv2.INTER_AREA) for plane in planes])

@@ -1,26 +1,37 @@
 """Train the pedestrian detector on COCO-format folders and write it as ONNX."""
 
 import argparse
+import logging
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import onnx
 import torch
-from torch import Tensor
+
+from cnnc.hw.errors import BadInput
 
 from .augment import Scenes
-from .data import read_folder
+from .datasets import read_boxes
+from .designs import PEDESTRIAN
 from .export import to_onnx
+from .fitting import fit
 from .loss import detection_loss
-from .network import Detector
-from .optimiser import Optimiser
+from .network import Network
+from .photos import IGNORE, OBJECT, read_photo
 
 STEPS = 20_000
 BATCH = 64
 MAX_DRAWN = 16_000
-REPORT_EVERY_S = 10
+MAX_BOXES = 24
+# A box wider than this share of its height holds a sitter or half a person, not a pedestrian.
+MAX_ASPECT = 0.75
+# Data sets disagree on width (arms, bags, stride), so widths are pulled halfway to this share of
+# the height, the usual one in pedestrian benchmarks.
+STANDARD_ASPECT = 0.41
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -31,80 +42,30 @@ def train(
     batch: int = BATCH,
     seed: int = 0,
     device: str | None = None,
-) -> Detector:
-    """Train from scratch, with progress on stderr. Bad input raises ValueError."""
+) -> Network:
+    """Train from scratch, on all but the images whose `split` is "test"."""
     if steps < 1 or batch < 1:
-        raise ValueError(f"steps and batch must be at least 1, not {steps} and {batch}")
+        raise BadInput(f"steps and batch must be at least 1, not {steps} and {batch}")
     if output.is_dir() or not output.parent.is_dir():
-        raise ValueError(f"cannot write {output}; name a file in a folder that exists")
+        raise BadInput(f"cannot write {output}; name a file in a folder that exists")
     if device == "cuda" and not torch.cuda.is_available():
-        raise ValueError("PyTorch finds no GPU; pass --device cpu")
+        raise BadInput("PyTorch finds no GPU; pass --device cpu")
     where = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     torch.manual_seed(seed)
-    photos = [photo for folder in folders for photo in read_folder(folder)]
-    print(f"cutting people out of {len(photos)} images", file=sys.stderr)
+    examples = [x for folder in folders for x in read_boxes(folder, without="test").training]
+    photos = [read_photo(example) for example in examples if len(example.boxes) <= MAX_BOXES]
+    for labels in (photo.labels for photo in photos):
+        labels[labels[:, 2] > MAX_ASPECT * labels[:, 3], 4] = IGNORE
+    if all(p.labels.size for p in photos) or not any(OBJECT in p.labels[:, 4] for p in photos):
+        raise BadInput("training needs both images with people and images without")
+    log.info("cutting people out of %d images", len(photos))
     scenes = Scenes(photos, where, drawn=min(MAX_DRAWN, steps * batch))
-    print(f"training on {where} with {scenes.counts[0]} cut-outs", file=sys.stderr)
-    net = Detector().to(where)
-    fit(net, scenes, steps=steps, batch=batch)
-    onnx.save(to_onnx(net), output)
+    log.info("training on %s with %d cut-outs", where, scenes.counts[0])
+    net = Network(PEDESTRIAN).to(where)
+    cost = partial(detection_loss, standard_aspect=STANDARD_ASPECT)
+    fit(net, partial(scenes.batch, batch), cost, steps=steps)
+    onnx.save(to_onnx(PEDESTRIAN, net.weights()), output)
     return net
-
-
-def fit(net: Detector, scenes: Scenes, *, steps: int, batch: int) -> None:
-    """Run the optimiser, warming up briefly and then slowing linearly to a stop."""
-    on_gpu = scenes.device.type == "cuda"
-    if on_gpu:
-        torch.backends.cudnn.benchmark = True
-        torch.set_float32_matmul_precision("high")
-        net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = Optimiser(net)
-
-    def step() -> Tensor:
-        pixels, labels = scenes.batch(batch)
-        with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu, cache_enabled=False):
-            head = net(pixels)
-        loss = detection_loss(head, labels)
-        net.zero_grad()
-        loss.backward()
-        optimiser.step()
-        return loss.detach()
-
-    net.train()
-    optimiser.pace.zero_()
-    run = _record(step) if on_gpu else step
-    start = reported = time.monotonic()
-    total, count = torch.zeros((), device=scenes.device), 0
-    for done in range(1, steps + 1):
-        optimiser.pace.fill_(min(done / (0.02 * steps), 1 - (done - 1) / steps))
-        total += run()
-        count += 1
-        now = time.monotonic()
-        if now - reported > REPORT_EVERY_S or done == steps:
-            left = (now - start) * (steps - done) / done
-            loss = total.item() / count
-            print(f"step {done}/{steps}  loss {loss:.4f}  {left:.0f} s left", file=sys.stderr)
-            total, count, reported = total.zero_(), 0, now
-    net.eval()
-
-
-def _record(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """Capture a step as a CUDA graph: its small kernels take longer to launch than to run."""
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            step()
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        loss = step()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return loss
-
-    return replay
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -115,9 +76,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--batch", type=int, default=BATCH, help="scenes a step")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: a GPU if there is one")
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    torch.set_num_threads(1)  # more stall on a busy machine
     try:
         train(**vars(parser.parse_args(argv)))
-    except ValueError as error:
+    except BadInput as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     return 0

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .network import HEAD
+from .designs import HEAD
 
 OFFSETS = (-2.0, -1.5, -1.5, -0.5, 0.0)
 """Each of the head's values is stored less this, and never below zero. The score's is the gate."""

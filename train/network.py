@@ -1,37 +1,10 @@
-"""The detector's layers and the meaning of its head."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""A design in PyTorch, and the meaning of a detector's head."""
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-MEAN = 128.0
-STD = 64.0
-STRIDE = 8
-HEAD = ("score", "dx", "dy", "log_w", "log_h")
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One convolution. Pairs are (rows, columns); `pads` is (top, left, bottom, right)."""
-
-    name: str
-    channels: int
-    kernel: tuple[int, int] = (1, 1)
-    pads: tuple[int, int, int, int] = (0, 0, 0, 0)
-    stride: int = 1
-    dilation: tuple[int, int] = (1, 1)
-
-
-LAYERS = (
-    Layer("patch", 80, (16, 16), (4, 4, 4, 4), stride=8),
-    Layer("patch_mix", 32),
-    Layer("part", 80, (3, 2), (1, 0, 1, 1)),
-    Layer("part_mix", 16),
-    Layer("body", 32, (5, 3), (2, 1, 2, 1)),
-    Layer("body_mix", 32),
-)
+from .designs import MEAN, STD, STRIDE, Design, Layer, Weights
 
 
 class Block(nn.Module):
@@ -40,35 +13,76 @@ class Block(nn.Module):
     def __init__(self, inputs: int, layer: Layer) -> None:
         super().__init__()
         self.layer = layer
-        self.conv = nn.Conv2d(
-            inputs, layer.channels, layer.kernel, layer.stride, dilation=layer.dilation, bias=False
-        )
+        self.conv = nn.Conv2d(inputs, layer.channels, layer.kernel, layer.stride, bias=False)
         self.norm = nn.BatchNorm2d(layer.channels, momentum=0.02)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def padded(self, x: Tensor) -> Tensor:
         top, left, bottom, right = self.layer.pads
-        if any(self.layer.pads):
-            x = nn.functional.pad(x, (left, right, top, bottom))
-        return torch.relu(self.norm(self.conv(x)))
+        return functional.pad(x, (left, right, top, bottom)) if any(self.layer.pads) else x
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(self.conv(self.padded(x)))
+        return torch.relu(functional.max_pool2d(x, 2) if self.layer.pooled else x)
 
 
-class Detector(nn.Module):
-    """Grey pixels in 0..255, [N, 1, H, W], to raw head values, [N, 5, H/8, W/8]."""
+class Network(nn.Module):
+    """Pixels in 0..255, [N, C, H, W], to logits, [N, classes], or a head, [N, 5, H/8, W/8]."""
 
-    def __init__(self, layers: Sequence[Layer] = LAYERS) -> None:
+    def __init__(self, design: Design) -> None:
         super().__init__()
-        inputs = [1, *(layer.channels for layer in layers)]
-        self.blocks = [Block(n, layer) for n, layer in zip(inputs, layers, strict=False)]
+        self.design = design
+        *layers, (features, head) = design.with_inputs()
+        self.blocks = [Block(inputs, layer) for inputs, layer in layers]
         self.body = nn.Sequential(*self.blocks)
-        self.head = nn.Conv2d(inputs[-1], len(HEAD), 1)
-        # Start from "nobody here", with a box of 16x40 pixels.
-        nn.init.normal_(self.head.weight, std=0.01)
-        self.head.bias = nn.Parameter(torch.tensor([-4.0, 0.0, 0.0, 0.7, 1.6]))
+        self.head = nn.Conv2d(features, head.channels, 1)
+        if not design.classes:
+            # Start from "nobody here", with a box of 16x40 pixels.
+            nn.init.normal_(self.head.weight, std=0.01)
+            self.head.bias = nn.Parameter(torch.tensor([-4.0, 0.0, 0.0, 0.7, 1.6]))
 
     def forward(self, pixels: Tensor) -> Tensor:
         features = self.body((pixels - MEAN) / STD)
         with torch.autocast(pixels.device.type, enabled=False):
-            return self.head(features.float())
+            head = self.head(features.float())
+        return head.mean((2, 3)) if self.design.classes else head
+
+    @torch.no_grad()
+    def weights(self) -> Weights:
+        """With batch norm folded into the convolutions."""
+        pairs = []
+        for block in self.blocks:
+            norm = block.norm
+            assert norm.running_mean is not None and norm.running_var is not None
+            gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+            kernel = block.conv.weight * gain[:, None, None, None]
+            pairs.append((kernel, norm.bias - gain * norm.running_mean))
+        assert self.head.bias is not None
+        pairs.append((self.head.weight.detach(), self.head.bias.detach()))
+        return [(kernel.cpu().numpy(), bias.cpu().numpy()) for kernel, bias in pairs]
+
+    @torch.no_grad()
+    def adopt(self, weights: Weights, pixels: Tensor) -> None:
+        """Start as the detector with those weights. Narrower layers keep what matters most.
+
+        Each batch norm is set to give the mean and spread that the original has on `pixels`.
+        """
+        pairs = [(torch.from_numpy(kernel), torch.from_numpy(bias)) for kernel, bias in weights]
+        original, kept = (pixels - MEAN) / STD, torch.arange(pixels.shape[1])
+        for block, (kernel, bias), (reader, _) in zip(self.blocks, pairs, pairs[1:], strict=False):
+            sums = functional.conv2d(block.padded(original), kernel, bias, block.layer.stride)
+            original = sums.relu()
+            influence = original.std((0, 2, 3)) * reader.square().sum((0, 2, 3)).sqrt()
+            read, kept = kept, influence.topk(block.layer.channels).indices
+            # The optimiser's steps suit filters of unit length, and batch norm undoes the scaling.
+            block.conv.weight.copy_(functional.normalize(kernel[kept][:, read], dim=(1, 2, 3)))
+            block.norm.weight.copy_(sums.std((0, 2, 3))[kept])
+            block.norm.bias.copy_(sums.mean((0, 2, 3))[kept])
+        assert self.head.bias is not None
+        kernel, bias = pairs[-1]
+        means = original.mean((0, 2, 3)).index_fill(0, kept, 0)
+        self.head.weight.copy_(kernel[:, kept])
+        self.head.bias.copy_(bias + kernel.flatten(1) @ means)
+        torch.optim.swa_utils.update_bn([pixels], self)
 
 
 def cell_centres(head: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .network import Detector
+from .network import Network
 
 MUON_RATE = 0.01
 ADAM_RATE = 0.004
@@ -12,9 +12,9 @@ WEIGHT_DECAY = 0.02
 
 
 class Optimiser:
-    """Steps a detector at `pace` times the peak rates; set `pace` in place."""
+    """Steps a network at `pace` times the peak rates; set `pace` in place."""
 
-    def __init__(self, net: Detector) -> None:
+    def __init__(self, net: Network) -> None:
         device = net.head.weight.device
         self.pace = torch.ones((), device=device)
         self._kernels = [block.conv.weight for block in net.blocks]
