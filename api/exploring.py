@@ -111,11 +111,11 @@ def _verdict(
         )
         return {"recommended": name or fastest, "advice": advice}
     if name := next((name for name in boards if boards[name][1].fps >= fps), None):
-        advice = f"{name} is the smallest board that reaches {fps:,g} frames/s{how}."
+        advice = f"{name} is the smallest board that reaches {fps:,.12g} frames/s{how}."
         return {"recommended": name, "advice": advice}
     advice = (
-        f"No board reaches {fps:,g} frames/s{how}. The fastest is {fastest}, at {cost.fps:,.1f}, "
-        f"limited by {cost.limit}."
+        f"No board reaches {fps:,.12g} frames/s{how}. The fastest is {fastest}, at "
+        f"{cost.fps:,.1f}, limited by {cost.limit}."
     )
     shares = sorted(((time * fps, cause) for cause, time in cost.seconds.items()), reverse=True)
     remedies = (_remedy(model, cause, share) for share, cause in shares if share > _NOTABLE_SHARE)

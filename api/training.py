@@ -151,7 +151,7 @@ def _choose(candidates: list[Design], options: Options, fps: float) -> tuple[Des
     able = [name for name in rates if rates[name] >= fps * _MARGIN]
     remedy = f"no board reaches more than {max(rates.values()):,.0f}; lower --fps"
     raise BadInput(
-        f"{options.board} cannot reach {fps:,g} frames/s: the smallest network gives "
+        f"{options.board} cannot reach {fps:,.12g} frames/s: the smallest network gives "
         f"{cost.fps:,.0f}, limited by {cost.limit}; "
         + (f"use --board {able[0]}, or lower --fps" if able else remedy)
     )

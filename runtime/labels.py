@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -16,6 +17,9 @@ from .sources import Source, is_array_name, read_array
 
 Box = tuple[float, ...]
 """Left, top, width, height, and 1 to ignore it."""
+
+_MOT_COLUMNS = [0, 2, 3, 4, 5, 6]
+_MOT_NAMES = ("frame frame_id", "left x", "top y", "width w", "height h", "flag conf confidence")
 
 
 @dataclass(frozen=True)
@@ -99,17 +103,36 @@ def _classes(name: str, labels: np.ndarray, source: Source) -> Classes:
     return Classes(source, labels.astype(int))
 
 
+def _mot_columns(name: str, header: list[str]) -> list[int]:
+    """Where the frame, the box and the flag are: by their names, if the header has them."""
+    words = [re.sub(r"^b+(ox)?[ _]|\s*\(.*", "", cell.strip(' "').lower()) for cell in header]
+    if "z" in words:  # then x and y are a place in the world
+        words = ["" if word in ("x", "y") else word for word in words]
+    *box, flag = (
+        next((words.index(word) for word in names.split() if word in words), -1)
+        for names in _MOT_NAMES
+    )
+    if -1 in box[3:] and {"right", "x2", "xmax"} & set(words):
+        raise BadInput(f"{name} gives the corners of boxes; give left, top, width and height")
+    return _MOT_COLUMNS if -1 in box or box == _MOT_COLUMNS[:5] else box + [flag] * (flag >= 0)
+
+
 def _mot(name: str, source: Source) -> Boxes:
     """MOTChallenge rows: frame, track, left, top, width, height, flag. It counts from 1."""
     frames: dict[int, list[Box]] = defaultdict(list)
+    columns = _MOT_COLUMNS
     for number, line in enumerate(_read_text(Path(name)).splitlines(), 1):
         separator = ";" if ";" in line else r"\s*,\s*|\s+"
         cells = [cell.strip(' "') for cell in re.split(separator, line.strip().rstrip(",;"))]
-        if not any(cells) or (not frames and not re.match(r"[-+.\d]+$", cells[0])):
-            continue  # a blank line, or a header
+        if not frames and not re.match(r"[-+.]?\d[.\d]*$", cells[0]):
+            header = re.split(r"[,;\t]", line) if re.search(r"[,;\t]", line) else cells
+            columns = _mot_columns(name, header) if columns == _MOT_COLUMNS else columns
+            continue  # a title, a header or its units
+        if not any(cells):
+            continue
         try:
-            values = [float(cell.replace(",", ".")) for cell in cells[:7]]
-            frame, _, left, top, width, height, *flag = values
+            values = [float(cells[i].replace(",", ".")) for i in columns if i < len(cells)]
+            frame, left, top, width, height, *flag = values
             if frame < 1 or frame % 1 or min(width, height) <= 0 or not np.isfinite(values).all():
                 raise ValueError
         except ValueError:
@@ -121,6 +144,14 @@ def _mot(name: str, source: Source) -> Boxes:
     if source.length is not None and last >= source.length:
         raise BadInput(f"{name} labels frame {last + 1}, and {source.name} has {source.length}")
     return Boxes(source, {index: frames[index] for index in range(last + 1)})
+
+
+def _bbox(values: list[float], image: str) -> list[float]:
+    with suppress(TypeError, ValueError):
+        box = np.array(values, float)
+        if box.shape == (4,) and np.isfinite(box).all() and box[2:].min() >= 0:
+            return box.tolist()
+    raise ValueError(f"{values} in image {image} is not left, top, width, height")
 
 
 def read_coco(path: Path) -> Coco:
@@ -136,11 +167,9 @@ def read_coco(path: Path) -> Coco:
         used = set()
         for entry in data["annotations"]:
             category, image = str(entry.get("category_id")), str(entry["image_id"])
-            left, top, width, height = box = [float(value) for value in entry["bbox"]]
             if image not in boxes:
                 raise ValueError(f"a box is in image {image}, which is missing from the images")
-            if min(width, height) < 0 or not np.isfinite(box).all():
-                raise ValueError(f"{box} in image {image} is not left, top, width, height")
+            left, top, width, height = _bbox(entry["bbox"], image)
             if width and height and (not people or category in people):
                 boxes[image].append((left, top, width, height, int(entry.get("iscrowd") or 0)))
                 used.add(names.get(category, category))

@@ -1,4 +1,4 @@
-"""Training learns from COCO folders, and the exported file computes what the network does."""
+"""Training learns from class folders and boxes, and its file computes what the network does."""
 
 import json
 from pathlib import Path
@@ -7,10 +7,12 @@ import cv2
 import numpy as np
 import onnxruntime
 import pytest
+from labelled import write_boxes, write_classes
 
 torch = pytest.importorskip("torch")
 
-from cnnc.train import detector, network  # noqa: E402
+import cnnc  # noqa: E402
+from cnnc.train import designs, detector, export, network  # noqa: E402
 
 # These steps are tiny, and on a busy machine threads spend minutes waiting for each other.
 torch.set_num_threads(1)
@@ -62,4 +64,39 @@ def test_an_unreadable_image_is_named(tmp_path: Path, capsys: pytest.CaptureFixt
     write_folder(tmp_path)
     (tmp_path / "person.png").write_text("not an image")
     assert detector.main([str(tmp_path), "-o", str(tmp_path / "model.onnx")]) == 2
-    assert f"cannot read the image {tmp_path / 'person.png'}" in capsys.readouterr().err
+    assert f"{tmp_path / 'person.png'} is not an image" in capsys.readouterr().err
+
+
+def test_class_folders_become_a_model_that_compiles_with_no_options(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_classes(tmp_path / "shapes", {"2": 40, "10": 40, "0": 40})
+    report = cli("train", "shapes", "--board", "icebreaker", "--fps", 200, "--steps", 150).report
+    low, high = report["fixed_interval"]
+    assert report["fps"] >= 200 and report["samples"] == 24 and 0.75 < low < report["fixed"] <= high
+    assert cli("sim", report["folder"], "--source", "shapes/2", "--frames", 1).status == 0
+
+    write_classes(tmp_path / "fresh", {"2": 10, "10": 10, "0": 10}, seed=1)
+    assert cli("shapes.onnx", "-o", "again").status == 0
+    assert cli("eval", "again", "--source", "fresh").report["fixed"] > 0.9
+
+
+def test_fine_tuning_learns_a_wide_object_that_is_no_person(cli, tmp_path):
+    data = write_boxes(tmp_path / "crates", 30)
+    report = cli("train", data, "--steps", 160, "-o", tmp_path / "m.onnx").report
+    assert report["bundled"] < 0.2 and report["fixed"] > 0.8 and report["metric"] == "ap50"
+
+
+def test_fine_tuning_starts_from_what_the_bundled_detector_computes(tmp_path):
+    original = cnnc.compile("pedestrian", tmp_path).model.source()
+    noise = np.random.default_rng(0).uniform(0, 255, (12, 16))
+    pixels = cv2.resize(noise, (320, 240))[None, None].astype(np.float32)
+    net = network.Network(designs.PEDESTRIAN)
+    net.adopt(export.detector_weights(designs.PEDESTRIAN, original), torch.from_numpy(pixels))
+
+    def head(model):
+        model.graph.output.add(name="head.sum")
+        session = onnxruntime.InferenceSession(model.SerializeToString())
+        return session.run(["head.sum"], {"image": (pixels - 128) / 64})[0]
+
+    adopted = export.to_onnx(designs.PEDESTRIAN, net.weights())
+    np.testing.assert_allclose(head(adopted), head(original), atol=0.05)

@@ -99,7 +99,7 @@ def _twins(tests: np.ndarray, known: np.ndarray) -> Iterator[tuple[int, int]]:
         chunk = tests[start : start + 256].astype(np.float32)
         nearest = (chunk @ known.T - half_norms).argmax(axis=1)
         for index in np.flatnonzero(abs(chunk - known[nearest]).max(axis=1) <= _SAME_WITHIN):
-            yield start + index, nearest[index]
+            yield start + int(index), int(nearest[index])
 
 
 def _require_labels(data: DataSet, has_copies: bool) -> None:

@@ -74,8 +74,9 @@ def _with_test_split(examples: Sequence[Example]) -> list[Example]:
     for example in sorted(examples, key=lambda example: example.path):
         kinds[example.label, bool(example.objects)].append(example)
     return [
-        replace(example, split="test" if index * _RUNS // len(kind) % _HELD_EVERY == 2 else "train")
+        replace(example, split="test" if index // run % _HELD_EVERY == 2 else "train")
         for kind in kinds.values()
+        for run in [max(len(kind) // _RUNS, 1)]
         for index, example in enumerate(kind)
     ]
 

@@ -15,7 +15,7 @@ DEFAULT_SCORE = 0.5
 def to_onnx(design: Design, weights: Weights) -> onnx.ModelProto:
     """The batch stays free, and so do a detector's height and width."""
     nodes: list[onnx.NodeProto] = []
-    constants = []
+    constants: list[onnx.TensorProto] = []
 
     def add(op: str, name: str, result: str, *inputs: str, **attributes: object) -> None:
         source = nodes[-1].output[0] if nodes else "image"

@@ -74,7 +74,8 @@ class Network(nn.Module):
             influence = original.std((0, 2, 3)) * reader.square().sum((0, 2, 3)).sqrt()
             read, kept = kept, influence.topk(block.layer.channels).indices
             # The optimiser's steps suit filters of unit length, and batch norm undoes the scaling.
-            block.conv.weight.copy_(functional.normalize(kernel[kept][:, read], dim=(1, 2, 3)))
+            filters = kernel[kept][:, read]
+            block.conv.weight.copy_(functional.normalize(filters.flatten(1)).view_as(filters))
             block.norm.weight.copy_(sums.std((0, 2, 3))[kept])
             block.norm.bias.copy_(sums.mean((0, 2, 3))[kept])
         assert self.head.bias is not None
