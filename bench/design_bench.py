@@ -58,11 +58,10 @@ def training(corpus: Path, scratch: Path) -> Rows:
 
     for name, board in (("mnist_test", "icebreaker"), ("cifar10_test", "colorlight-i9")):
         with np.load(corpus / "data" / f"{name}.npz") as data:
-            for index, (image, label) in enumerate(
-                zip(data["images"], data["labels"], strict=True)
-            ):
-                (folder := scratch / name / str(label)).mkdir(parents=True, exist_ok=True)
-                cv2.imwrite(str(folder / f"{index:05}.png"), np.atleast_3d(image)[..., ::-1])
+            images, labels = data["images"], data["labels"]
+        for index, label in enumerate(labels):
+            (folder := scratch / name / str(label)).mkdir(parents=True, exist_ok=True)
+            cv2.imwrite(str(folder / f"{index:05}.png"), np.atleast_3d(images[index])[..., ::-1])
         yield row(scratch / name, folder, "--board", board, "--fps", 30)
 
     # The model-labelled regions help training, and are left out of the score.
