@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -11,11 +12,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from cnnc.summary import printable, sentences, short
+
 _LOG_INTERVAL_S = 10
 
 
 def _text(value: object) -> Text:
-    return Text("".join(c if c.isprintable() else "?" for c in str(value)))
+    return Text(printable(value))
 
 
 @contextmanager
@@ -53,12 +56,14 @@ def show(command: str, report: dict[str, Any]) -> None:
         console.width = 160
     if command == "compile":
         _show_compile(console, report)
+    elif command == "explore":
+        _show_explore(console, report)
     elif command in ("boards", "ops"):
         console.print(_table(report[command]))
     else:
         for key, value in report.items():
-            if key not in ("error", "person") and value is not None:
-                console.print(_text(f"{key:<16}{_format(value)}"), soft_wrap=True)
+            if key not in ("error", "person", "findings") and value is not None:
+                console.print(_text(f"{key:<15} {_format(value)}"), soft_wrap=True)
 
 
 def _format(value: Any) -> str:
@@ -82,7 +87,8 @@ def _table(rows: list[dict[str, Any]], *, numbers_from: int = 99) -> Table:
 def _show_compile(console: Console, report: dict[str, Any]) -> None:
     rows = [
         {
-            "layer": layer["name"] if len(layer["name"]) <= 24 else f"...{layer['name'][-21:]}",
+            "#": index,
+            "layer": short(layer["name"]),
             "operators": " ".join(layer["operators"]),
             "shape": "x".join(map(str, layer["shape"])),
             "MACs": layer["macs"],
@@ -90,23 +96,26 @@ def _show_compile(console: Console, report: dict[str, Any]) -> None:
             "array": f"{layer['array_use']:.0%}",
             "SNR dB": "-" if layer["snr_db"] is None else f"{layer['snr_db']:.1f}",
         }
-        for layer in report["layers"]
+        for index, layer in enumerate(report["layers"])
     ]
-    console.print(_table(rows, numbers_from=2))
-    lines = [
-        f"{report['device_macs']:,} of {report['macs']:,} MACs run on {report['board']}, "
-        f"using {report['array_use']:.0%} of the array.",
-        f"Predicted: {report['cycles']:,} cycles, {report['latency_ms']:.3f} ms at "
-        f"{report['clock_mhz']} MHz, with the input on chip.",
-    ]
-    if report["paged"]:
-        lines.append("It does not fit on chip, so each frame also pages over the link.")
-    nodes = report["host_nodes"]
-    causes = [node for node in nodes if node["reason"]]
-    lines += [f"On the host: {node['op']} {node['name']!r}: {node['reason']}." for node in causes]
-    if len(nodes) > len(causes):
-        lines.append(f"On the host: {len(nodes) - len(causes)} more nodes that go with those.")
-    if not report["calibrated"]:
-        lines.append("Not calibrated yet: the first real source will do that, or pass --calib.")
-    for line in (*lines, f"Wrote {report['folder']}"):
+    console.print(_table(rows, numbers_from=3))
+    page = Path(report["folder"], "report.html")
+    for line in (*sentences(report), f"Wrote {report['folder']}; open {page} for more"):
+        console.print(_text(line), soft_wrap=True)
+
+
+def _show_explore(console: Console, report: dict[str, Any]) -> None:
+    boards = [board | {"paged": "no" if board["paged"] else "yes"} for board in report["boards"]]
+    whole = {"link": "link", "paged": "on chip", "limit": "limit", "latency_ms": "compute ms"}
+    whole |= {"link_ms": "link ms", "fps": "frames/s"}
+    skipping = {"skip_fps": "frames/s with skipping", "fewer_cycles": "x fewer cycles"}
+    skipping |= {"fewer_bytes": "x fewer bytes"}
+    for headings, numbers_from in ((whole, 4), (skipping, 1)):
+        if any(headings.keys() <= board.keys() for board in boards):
+            rows = [
+                {"board": board["board"]} | {headings[x]: board.get(x) or "-" for x in headings}
+                for board in boards
+            ]
+            console.print(_table(rows, numbers_from=numbers_from))
+    for line in ("Predicted by the cycle model, not measured.", *report["advice"].splitlines()):
         console.print(_text(line), soft_wrap=True)
