@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cnnc import testing
     from cnnc.compiled import CompiledModel, compile, load
+    from cnnc.diagnosis import doctor
     from cnnc.evaluation import evaluate
     from cnnc.exploring import explore
     from cnnc.hw.errors import BadInput, CheckFailed
+    from cnnc.serving import serve
     from cnnc.session import Result, Session
     from cnnc.simulation import simulate
 
@@ -19,9 +21,11 @@ __all__ = [
     "Result",
     "Session",
     "compile",
+    "doctor",
     "evaluate",
     "explore",
     "load",
+    "serve",
     "simulate",
     "testing",
 ]
@@ -31,8 +35,10 @@ _HOMES = {
     "CheckFailed": "hw.errors",
     "Result": "session",
     "Session": "session",
+    "doctor": "diagnosis",
     "evaluate": "evaluation",
     "explore": "exploring",
+    "serve": "serving",
     "simulate": "simulation",
 }
 

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,11 +21,13 @@ from cnnc.hw.errors import BadInput
 from cnnc.hw.protocol import DEFAULT_IP
 from cnnc.prediction import frame_cost
 from cnnc.runtime.detection import HeadDecoder
-from cnnc.runtime.files import replacing, write_folder
+from cnnc.runtime.files import write_folder
 from cnnc.runtime.samples import Sample, calibrate, samples
 from cnnc.runtime.sources import Frames, Source, Tensors, open_source
+from cnnc.runtime.streams import stream_files
 
 if TYPE_CHECKING:
+    from cnnc.hardware import Sources
     from cnnc.hw.flow import Bitstream
 
 BUNDLED = {"pedestrian": Path(__file__).parent / "models" / "pedestrian"}
@@ -61,6 +63,8 @@ class CompiledModel:
         }
         sample = _first_sample(source, self.model) if source else None
         files["report.html"] = render(self.model, self.report, listing, imported.graph, sample)
+        if not self.model.board.part:
+            files |= stream_files(self.model)
         if not (self.path / storage.MODEL_FILE).exists():
             for name in files:
                 if (self.path / name).exists():
@@ -80,15 +84,17 @@ class CompiledModel:
         log.warning("calibrated on %s; the ranges are saved in %s", source.name, self.path)
         return compiled
 
-    def build(self) -> "Bitstream":
+    def build(self) -> "Bitstream | Sources":
         """Puts the board's bitstream in the folder. It is the same for every model."""
-        from cnnc.hw.flow import build
+        from cnnc import hardware
 
-        built = build(self.model.board, self.model.options.connection)
-        target = self.path / f"{self.model.board.name}.bit"
-        with replacing(target) as draft:
-            draft.write_bytes(built.bitstream.read_bytes())
-        return replace(built, bitstream=target.resolve())
+        return hardware.build(self.model, self.path)
+
+    def flash(self, *, permanent: bool = False, loader_board: str | None = None) -> "Bitstream":
+        """Loads the bitstream into the FPGA, or if ``permanent`` into the board's flash."""
+        from cnnc import hardware
+
+        return hardware.flash(self.model, self.path, permanent=permanent, board=loader_board)
 
 
 def _first_sample(source: Source, model: Model) -> Sample:

@@ -82,6 +82,20 @@ def parse(words: list[str]) -> Namespace:
 
     command("build", "make the board's bitstream, with timing met")
 
+    add = command("flash", "load the bitstream, after building it if need be").add_argument
+    add("--permanent", action="store_true", help="write the board's flash, and not just its SRAM")
+    add("--loader-board", metavar="NAME", help="openFPGALoader's name for it, as ecpix5_r03")
+
+    add = command("doctor", "check the tools, and test a board", folder=False).add_argument
+    add("folder", nargs="?", metavar="DIR", help="a compiled model, for its board and baud rate")
+    add("--board", metavar="NAME", help=f"in place of DIR (default: {DEFAULT_BOARD})")
+    add("--device", help="the board to test: a serial port or udp://HOST")
+
+    add = command("serve", "stand a simulated board behind a port, until Ctrl-C").add_argument
+    add("--device", choices=("sim", "ref"), default="sim", help="the RTL (default), or NumPy")
+    add("--link", choices=("uart", "eth"), help="a pseudo-terminal, or UDP on loopback")
+    add("--port", type=_positive, default=0, metavar="N", help="for UDP (default: a free one)")
+
     run = command("run", "run a source through the model")
     _add_stream_options(run)
     add = run.add_argument

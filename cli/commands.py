@@ -1,6 +1,8 @@
 """Each command calls the API and gives its report. One with an ``error`` is a failed check."""
 
+import logging
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -33,9 +35,29 @@ def sim(arguments: Namespace) -> Report:
     return asdict(verdict) | ({"error": failure(verdict)} if verdict.mismatches else {})
 
 
+def _built(record: Any) -> Report:
+    return {k: str(v) if isinstance(v, Path) else v for k, v in asdict(record).items()}
+
+
 def build(arguments: Namespace) -> Report:
-    built = cnnc.load(arguments.folder).build()
-    return asdict(built) | {"bitstream": str(built.bitstream)}
+    return _built(cnnc.load(arguments.folder).build())
+
+
+def flash(arguments: Namespace) -> Report:
+    options = _options(arguments, "permanent", "loader_board")
+    return _built(cnnc.load(arguments.folder).flash(**options))
+
+
+def doctor(arguments: Namespace) -> Report:
+    return cnnc.doctor(**_options(arguments, "folder", "device", "board"))
+
+
+def serve(arguments: Namespace) -> Report:
+    with cnnc.serve(**_options(arguments, "folder", "device", "link", "port")) as server:
+        logging.getLogger("cnnc").warning("serving; use --device %s", server.device)
+        with suppress(KeyboardInterrupt):
+            server.wait()
+    return {"device": server.device}
 
 
 def run(arguments: Namespace) -> Report:

@@ -58,6 +58,9 @@ def show(command: str, report: dict[str, Any]) -> None:
         _show_compile(console, report)
     elif command == "explore":
         _show_explore(console, report)
+    elif command == "doctor":
+        rows = [row | {"ok": "yes" if row["ok"] else "NO"} for row in report["checks"]]
+        console.print(_table(rows))
     elif command in ("boards", "ops"):
         console.print(_table(report[command]))
     else:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import CheckFailed
+from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import FREE, ID_BYTES, Op, Status
 
 from .packets import ABORT, END, Reply, Request, decode_reply
@@ -49,6 +50,13 @@ class Link(ABC):
     @abstractmethod
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:
         """The body of each request's reply."""
+
+    def connect(self, config: EngineConfig, busy_cycles: int) -> None:
+        if (found := self.hello(busy_cycles)) != (wanted := engine_id(config)):
+            raise CheckFailed(
+                f"{self.name} has engine {found}, and this model needs {wanted}; check --board, "
+                "and run cnnc flash"
+            )
 
     def _encode(self, request: Request, number: int) -> bytes:
         self._tag = (self._tag + 1) % 256

@@ -43,9 +43,15 @@ class SimulatedBoard:
     shared, patience = False, (7, 7)
 
     def __init__(
-        self, folder: Path, *, seed: int = 1, stalls: bool = False, waves: Path | None = None
+        self,
+        folder: Path,
+        *,
+        seed: int = 1,
+        stalls: bool = False,
+        waves: Path | None = None,
+        link_cycles: int = _LINK_CYCLES,
     ) -> None:
-        self._unsent = bytearray()
+        self._unsent, self._link_cycles = bytearray(), link_cycles
         self._scratch = tempfile.TemporaryDirectory(prefix="cnnc-")
         self._log = Path(self._scratch.name, "bench.log")
         self._bench, theirs = multiprocessing.Pipe()
@@ -66,7 +72,9 @@ class SimulatedBoard:
 
     def read(self, busy_cycles: int, silences: int = 0) -> bytes:
         try:
-            self._bench.send_bytes(PATIENCE.pack(2 * busy_cycles + _LINK_CYCLES) + self._unsent)
+            self._bench.send_bytes(
+                PATIENCE.pack(2 * busy_cycles + self._link_cycles) + self._unsent
+            )
             self._unsent.clear()
             return self._bench.recv_bytes()
         except (EOFError, ConnectionError):

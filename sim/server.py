@@ -5,13 +5,17 @@ import select
 import socket
 import threading
 import tty
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from cnnc.hw.errors import BadInput
 from cnnc.hw.protocol import DATAGRAM_BYTES
 from cnnc.runtime.transports import Transport
 
-_IDLE_S = 0.05
+SLICE_CYCLES = 2000
+"""How long a simulator should run between looks at the port."""
+
+_IDLE_S = 0.002
 
 
 class Server:
@@ -21,8 +25,8 @@ class Server:
 
     def __init__(self, board: Transport, endpoint: int) -> None:
         self._board, self._endpoint, self._over = board, endpoint, threading.Event()
-        self._thread = threading.Thread(target=self._serve)
-        self._thread.start()
+        self._pool = ThreadPoolExecutor(1)
+        self._serving = self._pool.submit(self._serve)
 
     def _receive(self) -> bytes:
         raise NotImplementedError
@@ -41,10 +45,12 @@ class Server:
             wait = 0 if replies else _IDLE_S
 
     def wait(self) -> None:
-        self._thread.join()
+        """Raises whatever stopped the board."""
+        self._serving.result()
 
     def close(self) -> None:
         self._over.set()
+        self._pool.shutdown()
         self.wait()
 
     def __enter__(self) -> Self:

@@ -6,12 +6,20 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import find_libpython
+
 from cnnc.hw.cache import cached
 from cnnc.hw.errors import CheckFailed
 
 VERILATOR = "5.052"
 
 log = logging.getLogger(__name__)
+
+
+def libpython() -> str:
+    if (path := find_libpython.find_libpython()) is None:
+        raise CheckFailed("cocotb needs Python's shared library (libpython); install it")
+    return path
 
 
 def toolchain_env() -> dict[str, str]:

@@ -10,15 +10,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-import find_libpython
 from amaranth.back import rtlil
 from amaranth.lib.wiring import Component
 from cocotb_tools import config
 
-from cnnc.hw.errors import CheckFailed
 from cnnc.hw.tools import run_tool, run_yosys
 
-from .toolchain import toolchain_env
+from .toolchain import libpython, toolchain_env
 
 TOP = "top"
 _MEMORY = re.compile(r"reg \[\d+:0\] (\S+) +\[\d+:\d+\];")
@@ -86,12 +84,9 @@ def start(
     pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
     """Runs the cocotb module ``bench`` on what was built in ``folder``."""
-    libpython = find_libpython.find_libpython()
-    if libpython is None:
-        raise CheckFailed("cocotb needs Python's shared library (libpython); install it")
     search = [str(config.libs_dir), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
     cocotb = {
-        "GPI_USERS": f"{libpython};{config.pygpi_entry_point()}",
+        "GPI_USERS": f"{libpython()};{config.pygpi_entry_point()}",
         "LD_LIBRARY_PATH": os.pathsep.join(search),
         "PYGPI_PYTHON_BIN": sys.executable,
         "PYTHONPATH": os.pathsep.join(sys.path),

@@ -32,7 +32,7 @@ HOST_MAC, HOST_IP, HOST_PORT = "02:00:00:00:00:01", "127.0.0.1", 40_000
 
 
 class Pins:
-    name, remedy, shared, patience = "the pins", "", False, (2, 2)
+    name, remedy, shared, patience = "the pins", "", False, (7, 7)
 
     def __init__(self, options):
         self.clock_mhz = options.target.clock_mhz
@@ -125,6 +125,14 @@ def pixel_rate(link, size):
     return size / seconds
 
 
+def recover_with_a_full_buffer(link):
+    endless = Request(Op.RUN, 0, 0xFFFF).encode(link._number)
+    link.transport.write(
+        endless + b"".join(r.encode(5) for r in write_bytes(Op.WRITE, 0, bytes(9000)))
+    )
+    link.hello(0)
+
+
 async def _now():
     return get_sim_time("sec")
 
@@ -160,4 +168,6 @@ async def frames_are_exact(dut):
         size = min(320 * 240, board.engine.memory_bytes)
         figures["MB/s"] = await bridge(pixel_rate)(link, size) / 1e6
     assert link.retries == 0
+    if over_ethernet:
+        await bridge(recover_with_a_full_buffer)(link)
     Path(os.environ["FIGURES"]).write_text(json.dumps(figures))

@@ -10,7 +10,7 @@ from ..cells.pipeline import Value, register, shift_in
 from ..protocol import END
 
 MODULE = "udp_stack"
-NET_MHZ = 50
+NET_MHZ = 40
 _DATAGRAM_WORDS = 256
 
 STACK = wiring.Signature(
