@@ -58,8 +58,10 @@ def frame_cost(model: Model, frames: Sequence[np.ndarray] = (), *, skip: bool = 
     link = in_and_out = options.link_seconds(sent, received, read)
     # Each step on the host may end a stage. Any more stages are for want of memory.
     if model.schedule.paged and len(schedule_listing(model)) > len(graph.steps) + 1:
-        outputs = sum(map.elements for map in graph.outputs)
-        in_and_out = min(options.link_seconds(graph.input.elements, outputs, outputs), link)
+        up = sum(map.elements for map in (graph.input, *(step.output for step in graph.steps)))
+        for_host = {*graph.outputs, *(map for step in graph.steps for map in step.sources)}
+        down = sum(map.elements for map in for_host)
+        in_and_out = min(options.link_seconds(up, down, down), link)
     compute = cycles / (model.board.clock_mhz * 1e6)
     seconds = {"compute": compute, "link": in_and_out, "memory": link - in_and_out}
     return Cost(cycles, sent + received, seconds)

@@ -250,7 +250,7 @@ class Page(HTMLParser):
 def test_the_page_keeps_names_as_text_and_shows_true_feature_maps(compiled):
     net = Net(1, 9, 11)
     model = net.model(net.conv("x", 1, 3, then="Relu"))
-    name = model.graph.node[0].name = '<script>alert("é")</script>{{ 7 * 7 }}<img src=//x>'
+    name = model.graph.node[0].name = '"><script>alert("é")</script>{{ 7 * 7 }}<img src=//x>'
     model.graph.node[0].output[0] = model.graph.node[1].input[0] = "<iframe>"
     result = compiled(model)
     page = Page(result.path / "report.html")
