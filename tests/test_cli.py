@@ -84,7 +84,7 @@ def test_a_bad_model_file_leaves_nothing_behind(cli, tmp_path, content, cause):
         (["--mean", "3"], "--mean needs --std"),
         (["--std", "1", "2"], "2 values for 1 input"),
         (["--std", "0"], "--std above 0"),
-        (["--board", "zedboard"], "choose from ecpix5-85f"),
+        (["--board", "zedboard"], "choose from icebreaker, colorlight-i9"),
         (["--input-shape", "1x1x5x5"], "cannot run the model on a 1x1x5x5 input"),
         (["--input-shape", "1x1x99999x99999"], "elements"),
         (["--baud", "fast"], "not a whole number"),
