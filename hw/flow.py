@@ -100,7 +100,7 @@ def synthesise(board: Board, connection: Connection, folder: Path) -> None:
     script = [
         write_design(board, connection, folder),
         *[f"setattr -set keep 1 a:{KEEP} %a %ci1:+$dff[Q] t:$dff %i"] * (not board.engine.compact),
-        family_of(board, ethernet=bool(connection.ip)).synthesis,
+        family_of(board).synthesis,
         "write_json top.json",
     ]
     log.info("synthesising")

@@ -3,11 +3,12 @@
 from amaranth.build import Platform
 from amaranth.hdl import Cat, ClockSignal, DomainRenamer, Instance, Module, Mux, ResetSignal, Signal
 from amaranth.lib import stream, wiring
-from amaranth.lib.fifo import AsyncFIFOBuffered, SyncFIFOBuffered
+from amaranth.lib.fifo import SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 
 from ..cells.pipeline import Value, register, shift_in
 from ..protocol import END
+from .crossing import Crossing
 
 MODULE = "udp_stack"
 NET_MHZ = 40
@@ -109,29 +110,28 @@ class UdpStream(wiring.Component):
             },
         )
 
-        outward = AsyncFIFOBuffered(width=8, depth=9, w_domain="sync", r_domain="net")
-        inward = AsyncFIFOBuffered(width=32, depth=9, w_domain="net", r_domain="sync")
-        m.submodules.outward, m.submodules.inward = outward, inward
-        wiring.connect(m, outward.r_stream, sender.i)
-        # The framer gives a byte every few cycles, which leaves time for a register here.
-        m.d.comb += self.i.ready.eq(~outward.w_en)
-        with m.If(~outward.w_en):
-            m.d.sync += [outward.w_en.eq(self.i.valid), outward.w_data.eq(self.i.payload)]
-        with m.Elif(outward.w_rdy):
-            m.d.sync += outward.w_en.eq(0)
-
-        # A word is taken in every fourth cycle, if there is one.
+        m.submodules.outward = outward = Crossing(8, source="sync", target="net")
+        m.submodules.inward = inward = Crossing(32, source="net", target="sync")
+        # The fast side of each moves only in every fourth cycle, so it can decide a cycle ahead.
         pace, left, word = Signal(4, init=1), Signal(4), Signal(32, reset_less=True)
+        giving = register(m, pace[0] & outward.i.ready)
+        taking = register(m, pace[0] & inward.o.valid)
         m.d.sync += [
             pace.eq(pace.rotate_left(1)),
-            word.eq(Mux(pace[0], inward.r_data, word >> 8)),
-            left.eq(Mux(pace[0], inward.r_rdy.replicate(4), left >> 1)),
+            word.eq(Mux(taking, inward.o.payload, word >> 8)),
+            left.eq(Mux(taking, -1, left >> 1)),
         ]
         m.d.comb += [
-            inward.w_en.eq(stack.rx_valid),
-            inward.w_data.eq(stack.rx_data),
-            stack.rx_ready.eq(inward.w_rdy),
-            inward.r_en.eq(pace[0]),
+            self.i.ready.eq(giving),
+            outward.i.valid.eq(register(m, giving & self.i.valid)),
+            outward.i.payload.eq(register(m, self.i.payload)),
+            sender.i.valid.eq(outward.o.valid),
+            sender.i.payload.eq(outward.o.payload),
+            outward.o.ready.eq(sender.i.valid & sender.i.ready),
+            inward.i.valid.eq(stack.rx_valid & inward.i.ready),
+            inward.i.payload.eq(stack.rx_data),
+            stack.rx_ready.eq(inward.i.ready),
+            inward.o.ready.eq(taking),
             self.o.valid.eq(register(m, left[0])),
             self.o.payload.eq(register(m, word[:8])),
         ]

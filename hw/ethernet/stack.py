@@ -45,6 +45,7 @@ def stack_verilog(connection: Connection) -> str:
         dw=32,
         with_sys_datapath=True,
         with_ip_broadcast=False,
+        tx_cdc_depth=16,  # a deeper one misses 125 MHz on the slowest grade
     )
     port = core.udp.crossbar.get_port(UDP_PORT, dw=32)
     source, sink = port.source, port.sink
