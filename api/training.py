@@ -13,7 +13,6 @@ import numpy as np
 
 from cnnc.compiled import BUNDLED, CompiledModel, compile, load
 from cnnc.compiler.model import FloatModel, Model
-from cnnc.compiler.onnx_file import MAX_INPUT_ELEMENTS
 from cnnc.compiler.options import Options, board_options, parse_shape
 from cnnc.evaluation import evaluate
 from cnnc.exploring import require_rate
@@ -28,6 +27,7 @@ from cnnc.train.designs import Design, Shape
 from cnnc.train.export import detector_weights, to_onnx
 
 DEFAULT_FPS = 10
+_LONGEST_SIDE = 640
 _MARGIN = 1.02
 """The bytes on the link vary a little with the weights and the picture."""
 
@@ -123,12 +123,12 @@ def _shape(given: str | Sequence[int] | None, *, colour: bool) -> Shape | None:
         case (1, channels, height, width) if (
             channels in ((1, 3) if colour else (1,))
             and min(height, width) >= designs.STRIDE
-            and height * width <= MAX_INPUT_ELEMENTS
+            and max(height, width) <= _LONGEST_SIDE
         ):
             return channels, height, width
     raise BadInput(
-        f"--input-shape must be like 1x1x96x128, with sides of {designs.STRIDE} or more, and for "
-        "a classifier 1 or 3 channels"
+        f"--input-shape must be like 1x1x96x128, with sides of {designs.STRIDE} to "
+        f"{_LONGEST_SIDE}, and 1 channel or, for a classifier, 3"
     )
 
 
