@@ -36,11 +36,11 @@ class Interpreter:
 
     @one_thread
     def run(self, entry: int, count: int) -> None:
-        self._next = entry
+        self._next, layout = entry, step_layout(self.config.taps)
         for _ in range(count):
-            instruction, steps = self._fetch(INSTRUCTION), []
-            while not steps or not steps[-1].last:
-                steps.append(self._fetch(step_layout(self.config.taps)))
+            instruction, steps = self._fetch(INSTRUCTION), [self._fetch(layout)]
+            while not steps[-1].last:
+                steps.append(self._fetch(layout))
             self._execute(instruction, steps)
 
     def _fetch(self, layout: Any) -> Any:

@@ -33,7 +33,10 @@ def pin_simulator(board: Board, connection: Connection, *, netlist: bool = False
             sources.append("stack.v")
             _add_phy_clock(folder / "top.v", _RGMII_SKEW_NS - board.ethernet.delays_ns[0])
         models = _CELLS / ("ice40/cells_sim.v" if board.is_ice40 else "lattice/cells_sim_ecp5.v")
-        library = ["-v", str(models), f"-I{models.parent}", "-DNO_ICE40_DEFAULT_ASSIGNMENTS"]
+        # Verilator cannot ask whether an input floats, and none of ours does.
+        text = models.read_text("utf-8").replace(" || CLOCK_ENABLE === 1'bz", "")
+        (folder / "library.v").write_text(text, "utf-8")
+        library = ["-v", "library.v", f"-I{models.parent}", "-DNO_ICE40_DEFAULT_ASSIGNMENTS"]
         verilator.build(folder, ["*io", "phy_tx_clock"], more=["--timing", *sources, *library])
 
     patterns = ("cell_models.py", "pins.py", "cells.v", "verilator.py")
