@@ -5,7 +5,7 @@ READY := .venv/.ready
 export CNNC_CACHE ?= $(CURDIR)/.cache
 export YOWASP_CACHE_DIR ?= $(CNNC_CACHE)/yowasp
 
-.PHONY: demo test test-bitstream test-corpus lint bench need-corpus
+.PHONY: demo test test-bitstream test-corpus fuzz lint bench need-corpus
 
 demo: $(READY)
 	$(BIN)/cnnc pedestrian -o build/demo
@@ -20,6 +20,10 @@ test-bitstream: $(READY)
 
 test-corpus: need-corpus $(READY)
 	CNNC_CORPUS="$(CORPUS)" $(BIN)/pytest -m corpus
+
+# Thousands of new random cases in place of a few fixed ones, and faults put into the RTL.
+fuzz: $(READY)
+	$(BIN)/pytest --hypothesis-profile long -m "hypothesis or fuzz"
 
 # mypy cannot follow the folders' mapping to packages, so it checks an installed copy.
 lint: $(READY)

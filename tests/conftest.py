@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import onnx
 import pytest
+from hypothesis import HealthCheck, settings
 from networks import inputs_for
 
 import cnnc
@@ -21,6 +22,11 @@ ENGINES = {
     "compact": BOARDS["icebreaker"].engine,
     "ecpix5": BOARDS[DEFAULT_BOARD].engine,
 }
+
+_PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
+settings.register_profile("quick", max_examples=60, derandomize=True, **_PATIENT)
+settings.register_profile("long", max_examples=2000, derandomize=False, **_PATIENT)
+settings.load_profile("quick")
 
 
 @pytest.fixture(params=ENGINES)
