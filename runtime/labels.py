@@ -18,6 +18,7 @@ from .sources import Source, is_array_name, read_array
 Box = tuple[float, ...]
 """Left, top, width, height, and 1 to ignore it."""
 
+_MOST_FRAMES = 1_000_000
 _MOT_COLUMNS = [0, 2, 3, 4, 5, 6]
 _MOT_NAMES = ("frame frame_id", "left x", "top y", "width w", "height h", "flag conf confidence")
 
@@ -143,6 +144,8 @@ def _mot(name: str, source: Source) -> Boxes:
     last = max(frames, default=-1)
     if source.length is not None and last >= source.length:
         raise BadInput(f"{name} labels frame {last + 1}, and {source.name} has {source.length}")
+    if last >= _MOST_FRAMES:
+        raise BadInput(f"{name} labels frame {last + 1:,}, and the limit is {_MOST_FRAMES:,}")
     return Boxes(source, {index: frames[index] for index in range(last + 1)})
 
 
@@ -183,7 +186,7 @@ def read_coco(path: Path) -> Coco:
             )
             for x in data["images"]
         ]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise BadInput(f"{path} is not COCO JSON with images and annotations: {cause}") from None
     return Coco(images, sorted(used))

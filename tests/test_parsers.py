@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import SMALL
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 from test_link import greeted, read, simulated, write
 
@@ -32,7 +32,7 @@ def spoiled(draw, original, pieces):
     """``original`` with a few stretches replaced."""
     data = bytearray(original)
     for _ in range(draw(st.integers(1, 3))):
-        at = draw(st.integers(0, len(data)))
+        at = draw(st.integers(0, max(len(original), 32)))
         data[at : at + draw(st.integers(0, 4))] = draw(pieces | st.binary(max_size=4))
     return bytes(data)
 
@@ -83,9 +83,10 @@ def gateware():
 def test_the_gateware_obeys_no_spoiled_request(gateware, data):
     request = write(0, b"evil")[0].encode(gateware._number)[:-1]
     junk = data.draw(spoiled(request, FRAMING))
-    # Any byte after an escape can stand for one, and an empty packet is a reset.
-    assume(b"\xdb" not in request and not {request, bytes(4)} & set(junk.split(END)))
-    gateware.transport.write(junk + END)
+    # Any byte after an escape can stand for one, a last escape is no byte, and nothing is a reset.
+    packets = {packet.rstrip(b"\xdb") for packet in junk.split(END)}
+    if b"\xdb" not in request and not {request, bytes(4)} & packets:
+        gateware.transport.write(junk + END)
     assert gateware.exchange([read(0, 4)]) == [b"good"]
 
 
