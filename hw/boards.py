@@ -73,6 +73,8 @@ class Board:
     held_high: Pins = ""
     uart: Uart | None = None
     ethernet: Ethernet | None = None
+    seed: int = 1
+    """Of the first placement to try."""
 
     def __post_init__(self) -> None:
         if self.part and not (self.package and self.oscillator and (self.uart or self.ethernet)):
