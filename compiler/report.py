@@ -1,6 +1,5 @@
 """What a compile tells its user: the figures, and the schedule in readable form."""
 
-from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -12,10 +11,7 @@ from .model import Model
 def report(model: Model) -> dict[str, Any]:
     board, interface, schedule = model.board, model.interface, model.schedule
     peak = board.engine.peak_macs
-    cycles: Counter[str] = Counter()
-    for page in schedule.pages:
-        for layer, jobs in zip(page.stage.graph.layers, page.stage.jobs, strict=True):
-            cycles[layer.output.name] += sum(job.cycles() for job in jobs)
+    cycles = schedule.layer_cycles()
     layers = [
         {
             "name": layer.name,
@@ -55,26 +51,4 @@ def report(model: Model) -> dict[str, Any]:
 
 def schedule_listing(model: Model) -> list[dict[str, Any]]:
     """For each stage, its memory map and its instructions."""
-    return [
-        {
-            "maps": [
-                {"name": p.map.name, "shape": p.map.shape, "address": p.address, "bytes": p.size}
-                for p in sorted(stage.placements.values(), key=lambda p: p.address)
-            ],
-            "weights": {"address": stage.image.weights_address, "bytes": len(stage.image.weights)},
-            "instructions": [
-                {
-                    "layer": layer.name,
-                    "rows": job.rows,
-                    "columns": job.columns,
-                    "groups": job.groups,
-                    "steps": len(job.pairs) * len(job.sums),
-                    "batch": job.batch,
-                    "cycles": job.cycles(),
-                }
-                for layer, jobs in zip(stage.graph.layers, stage.jobs, strict=True)
-                for job in jobs
-            ],
-        }
-        for stage in (page.stage for page in model.schedule.pages)
-    ]
+    return model.schedule.listing()

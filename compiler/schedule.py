@@ -1,9 +1,11 @@
 """The schedule of a frame: one stage if the model fits, else stages that page through the host."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import BadInput
@@ -41,6 +43,13 @@ class Page:
         return self.regions.get(part, Region(part))
 
 
+class Traffic(NamedTuple):
+    """Bytes to and from the board, without the packets' own."""
+
+    sent: int
+    read: int
+
+
 @dataclass(frozen=True)
 class Schedule:
     config: EngineConfig
@@ -56,6 +65,28 @@ class Schedule:
     @property
     def cycles(self) -> int:
         return sum(page.stage.routine.cycles for page in self.pages)
+
+    @property
+    def traffic(self) -> Traffic:
+        """Of one whole frame, once the model is loaded."""
+        sent = read = 0
+        for stage in (page.stage for page in self.pages):
+            sent += sum(stage.placements[map].size for map in stage.inputs)
+            sent += self.paged * (len(stage.image.weights) + len(stage.image.program))
+            read += sum(stage.placements[map].size for map in stage.graph.outputs)
+        return Traffic(sent, read)
+
+    def layer_cycles(self) -> Counter[str]:
+        """By the name of the layer's output."""
+        cycles: Counter[str] = Counter()
+        for page in self.pages:
+            for layer, jobs in zip(page.stage.graph.layers, page.stage.jobs, strict=True):
+                cycles[layer.output.name] += sum(job.cycles() for job in jobs)
+        return cycles
+
+    def listing(self) -> list[dict[str, Any]]:
+        """For each stage, its memory map and its instructions."""
+        return [page.stage.listing() for page in self.pages]
 
     @cached_property
     def skipping(self) -> SkipPlan | None:

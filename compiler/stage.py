@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,28 @@ class Stage:
     def layer_routine(self, index: int) -> Routine:
         before = (job.program_words for jobs in self.jobs[:index] for job in jobs)
         return routine(self.jobs[index], entry=sum(before))
+
+    def listing(self) -> dict[str, Any]:
+        return {
+            "maps": [
+                {"name": p.map.name, "shape": p.map.shape, "address": p.address, "bytes": p.size}
+                for p in sorted(self.placements.values(), key=lambda p: p.address)
+            ],
+            "weights": {"address": self.image.weights_address, "bytes": len(self.image.weights)},
+            "instructions": [
+                {
+                    "layer": layer.name,
+                    "rows": job.rows,
+                    "columns": job.columns,
+                    "groups": job.groups,
+                    "steps": len(job.pairs) * len(job.sums),
+                    "batch": job.batch,
+                    "cycles": job.cycles(),
+                }
+                for layer, jobs in zip(self.graph.layers, self.jobs, strict=True)
+                for job in jobs
+            ],
+        }
 
 
 def routine(jobs: list[Job], *, entry: int) -> Routine:
