@@ -43,7 +43,7 @@ def report(model: Model) -> dict[str, Any]:
         "device_macs": device_macs,
         "peak_macs": peak,
         "cycles": schedule.cycles,
-        "array_use": device_macs / (schedule.cycles * peak),
+        "array_use": device_macs / max(schedule.cycles * peak, 1),
         "clock_mhz": board.clock_mhz,
         "latency_ms": schedule.cycles / board.clock_mhz / 1e3,
         "paged": schedule.paged,

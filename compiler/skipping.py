@@ -80,7 +80,9 @@ class _Planner:
         self._unmaskable = {
             layer.output
             for layer, jobs in zip(self.graph.layers, dense.jobs, strict=True)
-            if layer.spread != (1, 1) or any(job.rows != layer.output.height for job in jobs)
+            if layer.spread != (1, 1)
+            or 0 in layer.window.strides
+            or any(job.rows != layer.output.height for job in jobs)
         }
         segment = self.config.weights_alignment
         self._room = (

@@ -193,8 +193,8 @@ def layer_jobs(
             fields = job.fields
             strides = {
                 "target": fields["target"] + row * fields["target_row"] + column,
-                "target_row": fields["target_row"] * layer.spread[0],
-                "target_column": layer.spread[1],
+                "target_row": fields["target_row"] * layer.spread[0] * (job.rows > 1),
+                "target_column": layer.spread[1] if job.columns > 1 else 1,
             }
             jobs.append(replace(job, fields=fields | strides))
     return jobs
@@ -205,7 +205,8 @@ def _phase(layer: FixedLayer, *phase: int) -> FixedLayer:
     window, kept = layer.window, layer.weights
     pads, dilations, size = [], [], []
     for axis, (start, spread) in enumerate(zip(phase, layer.spread, strict=True)):
-        taps = start + np.arange(window.kernel[axis]) * window.dilations[axis] - window.pads[axis]
+        first = start * window.strides[axis] - window.pads[axis]
+        taps = first + np.arange(window.kernel[axis]) * window.dilations[axis]
         real = np.flatnonzero(taps % spread == 0)
         kept = kept.take(real, 2 + axis) if len(real) else 0 * kept.take([0], 2 + axis)
         pixels = (taps[real] // spread).tolist() or [0]
@@ -220,7 +221,9 @@ def _phase(layer: FixedLayer, *phase: int) -> FixedLayer:
         output=replace(layer.output, height=size[0], width=size[1]),
         weights=kept,
         bias=layer.bias + (dropped * pad).sum(axis=1),
-        window=Window(kept.shape[2:4], (1, 1), (dilations[0], dilations[1]), (pads[0], pads[1])),
+        window=Window(
+            kept.shape[2:4], window.strides, (dilations[0], dilations[1]), (pads[0], pads[1])
+        ),
         spread=(1, 1),
     )
 
