@@ -131,7 +131,7 @@ def compile(
     )
     imported = FloatModel(path.name, bundled.source() if bundled else read_model(path), options)
     if calib is not None:
-        result = calibrate(imported, open_source(calib, imported.interface.input))
+        result = calibrate(imported, open_source(calib, imported.interface))
     elif bundled and not (options.mean or options.std):
         result = imported.calibrated_like(bundled)
     else:

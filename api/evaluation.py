@@ -10,10 +10,12 @@ import numpy as np
 from cnnc.compiled import CompiledModel
 from cnnc.compiler.onnx_file import any_size, start_session
 from cnnc.hw.errors import BadInput
+from cnnc.runtime.detection import Decode
 from cnnc.runtime.labels import Boxes, Classes, read_class_folders, read_labels
 from cnnc.runtime.metrics import Score, average_precision, top1
 from cnnc.runtime.pyramid import Pyramid
 from cnnc.runtime.sources import open_source
+from cnnc.runtime.tensors import input_tensors
 from cnnc.session import Result, Session
 
 SCORE_FLOOR = 0.02
@@ -31,6 +33,7 @@ def evaluate(
     skip: bool = True,
     threshold: int | None = None,
     scales: Sequence[float] = (1,),
+    decode: Decode | None = None,
 ) -> dict[str, Any]:
     """Top-1 for class labels, or AP for boxes. A source of class folders needs no ``labels``."""
     session = Session(folder)
@@ -41,28 +44,29 @@ def evaluate(
     elif labels is None:
         raise BadInput("pass --labels, unless the source has a folder of images for each class")
     else:
-        truth = read_labels(str(labels), open_source(source, model.interface.input))
-    if isinstance(truth, Boxes):
+        truth = read_labels(str(labels), open_source(source, model.interface))
+    if isinstance(truth, Boxes) and not decode:
         session.require_detector("labels that are boxes")
     count = len(truth.labels) if isinstance(truth, Classes) else max(truth.frames) + 1
     boxes: dict[str, Any] = (
-        {"scales": scales, "score": SCORE_FLOOR} if isinstance(truth, Boxes) else {}
+        {"scales": scales, "score": SCORE_FLOOR, "decode": decode}
+        if isinstance(truth, Boxes)
+        else {}
     )
     results = session.stream(
         truth.source, limit=min(frames or count, count), skip=skip, threshold=threshold, **boxes
     )
 
     model = session.compiled.model
-    name = model.interface.input.name
-    original = start_session(any_size(model.source(), name, model.interface.outputs))
-    pyramid = Pyramid(model, scales, SCORE_FLOOR, None)
+    original = start_session(any_size(model.source()))
+    pyramid = Pyramid(model, scales, SCORE_FLOOR, decode)
 
-    def run_float(map: np.ndarray, tensor: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        outputs = original.run(None, {name: session.as_input(map) if tensor is None else tensor})
+    def run_float(map: np.ndarray, inputs: Any = None) -> dict[str, np.ndarray]:
+        outputs = original.run(None, inputs or input_tensors(model, map))
         return dict(zip(model.interface.outputs, outputs, strict=True))
 
     def answers(result: Result) -> tuple[Any, Any]:
-        outputs = run_float(result.sample.map, result.sample.tensor)
+        outputs = run_float(result.sample.map, result.sample.tensors)
         if isinstance(truth, Boxes):
             return pyramid.boxes(result.sample.picture, outputs, run_float), result.boxes
         return _best_class(outputs, truth), _best_class(result.outputs, truth)

@@ -36,7 +36,7 @@ def run_source(
     show: bool = False,
 ) -> dict[str, Any]:
     """Gives the statistics. If the source or the board fails, the files keep what came."""
-    opened = open_source(source, session.compiled.model.interface.input)
+    opened = open_source(source, session.compiled.model.interface)
     if boxes:
         session.require_detector("--boxes")
     if (video or show) and not opened.pictures:

@@ -21,7 +21,7 @@ from cnnc.runtime.pyramid import Pyramid
 from cnnc.runtime.reference_device import ReferenceDriver
 from cnnc.runtime.samples import Sample, samples
 from cnnc.runtime.sources import Frames, Source, Tensors, open_source
-from cnnc.runtime.tensors import HostSide, input_tensor, join_samples
+from cnnc.runtime.tensors import HostSide, input_tensors, join_samples
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Result:
     """As onnxruntime would give them for a batch of one."""
     cycles: int
     sample: Sample
-    """What the source gave: its ``picture`` or its ``tensor``."""
+    """What the source gave: its ``picture`` or its ``tensors``."""
     held: np.ndarray
     """The bytes that the device worked on: height, width, channels."""
     tiles: np.ndarray | None
@@ -75,13 +75,13 @@ class Session:
     ) -> list[np.ndarray]:
         """Like onnxruntime's, for any number of samples along the first axis."""
         interface = self.compiled.model.interface
-        if list(feeds) != [interface.input.name]:
-            raise BadInput(f"the model's input is {interface.input.name!r}, not {list(feeds)}")
+        source = Tensors("the feed", feeds, interface)
         names = output_names or interface.outputs
         if unknown := [name for name in names if name not in interface.outputs]:
             raise BadInput(f"the model's outputs are {list(interface.outputs)}, not {unknown}")
-        source = Tensors("the array", np.asarray(feeds[interface.input.name]), interface.input)
         results = [result.outputs for result in self.stream(source)]
+        if len(results) == 1:
+            return [results[0][name] for name in names]
         return [join_samples([outputs[name] for outputs in results]) for name in names]
 
     def require_detector(self, purpose: str) -> None:
@@ -110,10 +110,10 @@ class Session:
             raise BadInput(f"the threshold must be 0 to 255, not {threshold}")
         if decode is None and (score is not None or list(scales) != [1]):
             self.require_detector("scales and a score")
-        port = self.compiled.model.interface.input
+        interface = self.compiled.model.interface
         if isinstance(frames, np.ndarray) and frames.dtype == np.uint8:
             frames = iter(frames)
-        source = frames if isinstance(frames, Source) else open_source(frames, port)
+        source = frames if isinstance(frames, Source) else open_source(frames, interface)
         driver, host = self._started = self._started or self._start(source)
         model = self.compiled.model
         pyramid = (
@@ -126,7 +126,7 @@ class Session:
             before = driver.totals.cycles
             frame = held.update(sample.map) if held else sample.map
             self.threshold = held.largest_threshold if held else None
-            outputs, tiles = run(frame, sample.tensor)
+            outputs, tiles = run(frame, sample.tensors)
             boxes = None
             if pyramid:
                 boxes = pyramid.boxes(sample.picture, outputs, lambda map: run(map)[0])
@@ -134,13 +134,15 @@ class Session:
             self._saturated += sample.saturated
             return Result(outputs, driver.totals.cycles - before, sample, frame, tiles, boxes)
 
-        def run(frame: np.ndarray, tensor: np.ndarray | None = None) -> tuple[Any, Any]:
+        def run(frame: np.ndarray, inputs: Any = None) -> tuple[Any, Any]:
+            if not model.interface.framed:
+                return host.outputs({}, frame, inputs), None
             with self._turn:
                 answer = driver.run(frame, skip=held is not None)
             maps = {map: answer.maps[map] for map in model.quantised.graph.outputs}
             self._values += frame.size + sum(values.size for values in maps.values())
             self._saturated += host.saturated(maps)
-            return host.outputs(maps, frame, tensor), answer.tiles
+            return host.outputs(maps, frame, inputs), answer.tiles
 
         # A caller's own iterable is read in step, as it may reuse its buffer or wait for results.
         if source.pictures and not isinstance(source, Frames):
@@ -150,7 +152,10 @@ class Session:
 
     def as_input(self, held: np.ndarray) -> np.ndarray:
         """A held frame as the model's input tensor. Running that gives the very same outputs."""
-        return input_tensor(self.compiled.model, held)
+        model = self.compiled.model
+        if model.interface.other_inputs or not (model.interface.framed or model.options.std):
+            raise BadInput("only a model with one input, which the device reads, has held frames")
+        return input_tensors(model, held)[model.interface.input.name]
 
     def _start(self, source: Source) -> tuple[Driver, HostSide]:
         if not self.compiled.model.calibrated:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cnnc.compiled import CompiledModel, load
+from cnnc.hw.errors import BadInput
 from cnnc.runtime.changes import HeldFrame
 from cnnc.runtime.driver import Driver
 from cnnc.runtime.link import StreamLink
@@ -33,12 +34,14 @@ def simulate(
     With no ``source`` the frames are random. Video is run with skipping.
     """
     compiled, count, skip = load(folder), frames or DEFAULT_FRAMES, False
+    if not compiled.model.quantised.graph.layers:
+        raise BadInput("there is nothing to simulate, as the host runs all of this model")
     maps: Iterable[np.ndarray]
     if source is None:
         shape, random = compiled.model.quantised.graph.input.shape, np.random.default_rng(0)
         maps = (random.integers(256, size=shape, dtype=np.uint8) for _ in range(count))
     else:
-        opened = open_source(source, compiled.model.interface.input)
+        opened = open_source(source, compiled.model.interface)
         compiled, skip = compiled.calibrated_by(opened), opened.video
         maps = (sample.map for sample in islice(samples(opened, compiled.model), count))
         maps = map(HeldFrame(None).update, maps) if skip else maps

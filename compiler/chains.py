@@ -1,7 +1,7 @@
 """Finds tensors that are a function of each value of another, however the model spells it."""
 
 from .graph import IDENTITY, Function
-from .operators.elementwise import ARITHMETIC, CLAMPS, FUNCTIONS, function_of
+from .operators.elementwise import ARITHMETIC, CLAMPS, DELICATE, FUNCTIONS, function_of
 from .operators.node import Data, Node
 
 Chain = tuple[str, Function]
@@ -10,7 +10,10 @@ Chain = tuple[str, Function]
 
 def extend(chains: dict[str, Chain], node: Node, names: list[str]) -> Chain | None:
     """The chain that ends in the node's result, if any. ``names`` are those of its inputs."""
-    if node.op not in (*CLAMPS, *FUNCTIONS, *ARITHMETIC) or node.result.dtype.kind != "f":
+    if (
+        node.op not in (*CLAMPS, *FUNCTIONS, *DELICATE, *ARITHMETIC)
+        or node.result.dtype.kind != "f"
+    ):
         return None
     inputs = zip(names, node.inputs, strict=True)
     varying = {n: chains.get(n, (n, IDENTITY)) for n, value in inputs if isinstance(value, Data)}

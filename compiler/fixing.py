@@ -32,7 +32,7 @@ def fix_layer(
     zeros = _by_output(layer, [encoding.zero for encoding in inputs])
     weights = layer.weights * scales.astype(np.float32)
     # Without its floors, a channel with next to no weights would need a huge bias.
-    sum_step = weight_steps(weights, quantised=layer.encoding is not None)
+    sum_step = weight_steps(weights, quantised=layer.encoding is not None or not layer.macs)
     sum_step = np.maximum(sum_step, abs(layer.bias - _of_zeros(weights, zeros)) / 2**29)
 
     moves = layer.copies or layer.averages
@@ -56,7 +56,7 @@ def fix_layer(
     in_steps = weights / sum_step.astype(np.float32)[:, None, None, None]
     integers = round_weights(layer, in_steps, sources[0], pad)
     sums = convolve(layer, sources, exact_weights(integers), pad)
-    if moves or layer.encoding:
+    if (moves and (inherited or layer.spread == (1, 1))) or layer.encoding:
         bias = layer.bias / sum_step - _of_zeros(integers, zeros)
     else:
         # Matching the means also cancels the average of the rounding errors so far.

@@ -11,6 +11,13 @@ import numpy as np
 from .host import HostStep
 from .maps import Encoding, Map, Pair
 
+LONGEST_SUM = 14_400
+"""Inputs, with channels padded as in memory. Sixteen lanes' weights then take 225 KiB."""
+
+
+def padded_channels(channels: int) -> int:
+    return min(1 << (channels - 1).bit_length(), channels + -channels % 16)
+
 
 @dataclass(frozen=True)
 class Window:
@@ -95,6 +102,10 @@ class Function:
 
     apply: Callable[[np.ndarray], np.ndarray]
     bounds: tuple[float, float] | None = None
+    domain: tuple[float, float] | None = None
+    """What its table covers, if that is not for the samples to say."""
+    delicate: str = ""
+    """If 256 entries may be too few, the ONNX tensor that the host then makes instead."""
 
     @property
     def increasing(self) -> bool:
@@ -107,7 +118,8 @@ class Function:
         if self.bounds and second.bounds:
             low, high = np.clip(self.bounds, *second.bounds)
             bounds = float(low), float(high)
-        return Function(lambda x: second.apply(self.apply(x)), bounds)
+        delicate = second.delicate or self.delicate
+        return Function(lambda x: second.apply(self.apply(x)), bounds, delicate=delicate)
 
 
 IDENTITY = Function(lambda x: x, (-np.inf, np.inf))
@@ -122,6 +134,8 @@ class FloatLayer(Layer):
     activation: Function | None = None
     encoding: Encoding | None = None
     """Of the output, where an already quantised model states it."""
+    product: str = ""
+    """If its two sources are multiplied and not summed, the ONNX tensor that is their product."""
 
     @cached_property
     def copies(self) -> bool:
@@ -181,6 +195,12 @@ class Graph(Generic[L]):
                     add(waiting.pop(source))
             order.append(node)
 
+        # What needs only the input goes first, where it does not cut the device's work in two.
+        ready = {self.input}
+        for step in self.steps:
+            if ready.issuperset(step.sources):
+                ready.add(step.output)
+                order.append(waiting.pop(step.output))
         for layer in self.layers:
             add(layer)
         return order

@@ -13,7 +13,10 @@ from .onnx_file import start_session
 
 @dataclass(frozen=True, eq=False)
 class HostStep:
-    """``model`` is ONNX, from ``inputs`` to ``result``. ``encodings`` come with quantisation."""
+    """``model`` is ONNX, from ``inputs`` to ``result``, or empty if they only differ in order.
+
+    ``encodings`` come with quantisation.
+    """
 
     inputs: tuple[Port, ...]
     result: Port
@@ -29,6 +32,11 @@ class HostStep:
     def output(self) -> Map:
         return self.result.view.map
 
+    @property
+    def unpacks(self) -> bool:
+        """Whether it takes an input out of a shared frame. Only their maps bear their names."""
+        return self.output.name == self.result.name
+
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
         return start_session(self.model)
@@ -40,7 +48,8 @@ class HostStep:
             feeds = {
                 port.name: port.tensor(map) for port, map in zip(self.inputs, maps, strict=True)
             }
-            return self.result.values(self._session.run(None, feeds)[0])
+            (tensor,) = self._session.run(None, feeds) if self.model else feeds.values()
+            return self.result.values(tensor)
 
         return np.array(list(map(one, *sources)))
 

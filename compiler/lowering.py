@@ -1,16 +1,20 @@
 """From a traced model to the graph that runs on the device, and what the host does around it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
-
-from cnnc.hw.errors import BadInput
+import onnx
 
 from .graph import FloatLayer, Graph
+from .host import HostStep
 from .maps import Map, Port, View, channels_first, channels_last
-from .onnx_file import Trace
+from .operators.linear import flat_map
 from .partition import Partition
+from .problems import refuse
+from .tracing import Trace, fits_bytes
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,9 @@ class HostNode:
     op: str
     reason: str
     """Empty if it is there only because of another node."""
+    macs: int = 0
+    link_bytes: int = 0
+    """In mid-graph, what goes to the host and back for it in each frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,59 +38,136 @@ class Interface:
     host_nodes: tuple[HostNode, ...]
     outputs: tuple[str, ...]
     macs: int
+    other_inputs: tuple[Port, ...] = ()
+    framed: int = 1
+    """How many of the inputs, from the first, the device reads."""
+    batch: int = 1
+    """The model's own, where it is run a sample at a time."""
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self.input, *self.other_inputs
+
+    def frame(self, feeds: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The float map of one sample: the input's own, or those of several end to end."""
+        maps = [port.values(feeds[port.name]) for port in self.inputs[: self.framed]]
+        if len(maps) > 1:
+            return np.concatenate(maps, axis=None)[None, None]
+        return maps[0] if maps else np.zeros(self.input.view.map.shape, np.float32)
 
 
-def _layouts(trace: Trace) -> Iterator[View]:
-    """The maps that the input might be: of its own shape, or that of the first convolution."""
-    shape = trace.values[trace.input].shape
-    sizes = [
-        (1, 1, *shape[1:])[-3:] if len(shape) <= 4 else (np.prod(shape[1:-2]).item(), *shape[-2:])
-    ]
-    if len(shape) == 3:
-        sizes.append((shape[1], 1, shape[2]))
+def _layouts(trace: Trace, name: str) -> list[View]:
+    """The maps that an input might be: of its own shape, or that of the first convolution."""
+    shape = trace.values[name].shape
+    own = shape[1:] if shape[:1] == (1,) else shape
+    sizes = [(1, 1, 1, *own)[-3:] if len(own) <= 3 else (math.prod(own[:-2]), *own[-2:])]
+    if len(own) == 1:
+        sizes = [flat_map(name, own).shape]
+    if len(own) == 2:
+        sizes.append((own[0], 1, own[1]))
     convolved = (n.input[0] for n in trace.model.graph.node if n.op_type == "Conv")
-    first = trace.values[next(convolved, trace.input)]
-    if first.ndim == 4 and first.size == np.prod(shape):
+    first = trace.values.get(next(convolved, name))
+    if (
+        first is not None
+        and first.shape[:1] == (1,)
+        and (first.ndim, first.size) == (4, math.prod(shape))
+    ):
         channels, height, width = first.shape[1:]
         sizes += [(channels, height, width), (height, width, channels)]
     views = [
         View(map, order(map).reshape(shape))
         for a, b, c in sizes
         for map, order in (
-            (Map(trace.input, a, b, c), channels_last),
-            (Map(trace.input, b, c, a), channels_first),
+            (Map(name, a, b, c), channels_last),
+            (Map(name, b, c, a), channels_first),
         )
     ]
-    yield from {(view.map, view.index.tobytes()): view for view in views}.values()
+    return list({(view.map, view.index.tobytes()): view for view in views}.values())
 
 
-def _merit(guess: Partition) -> tuple[int, int, bool, int]:
-    image = guess.input.index.ndim > 2 and guess.input.map.channels in (1, 3)
-    return sum(layer.macs for layer in guess.layers), -len(guess.steps), image, len(guess.data)
+def _merit(guess: Partition) -> tuple[int, ...]:
+    return (
+        sum(layer.macs for layer in guess.layers),
+        bool(guess.layers),
+        -len(guess.steps),
+        -sum(layer.kinds == ("Slice",) for layer in guess.layers),
+        sum(view.index.ndim > 2 and view.map.channels in (1, 3) for view in guess.inputs.values()),
+        len(guess.data),
+    )
 
 
-def lower(trace: Trace) -> tuple[Graph[FloatLayer], Interface]:
-    best = max((Partition(trace, view) for view in _layouts(trace)), key=_merit)
-    names = [output.name for output in trace.model.graph.output]
-    fed, tail = best.host_part(names, exact_input=True)
-    results = tuple(best.port(name) for name in fed if name != trace.input)
-    host_nodes = tuple(
+def _best_partition(trace: Trace, on_host: Mapping[str, str]) -> Partition:
+    """Inputs of one shape get one layout. Each shape's is chosen in turn."""
+    layouts = {n: _layouts(trace, n) for n in trace.inputs if fits_bytes(trace.values[n])}
+    alike = defaultdict(list)
+    for name in layouts:
+        alike[trace.values[name].shape].append(name)
+    best = Partition(trace, {name: views[0] for name, views in layouts.items()}, on_host)
+    for names in alike.values():
+        for choice in range(1, len(layouts[names[0]])):
+            views = {**best.inputs, **{name: layouts[name][choice] for name in names}}
+            best = max(best, Partition(trace, views, on_host), key=_merit)
+    return best
+
+
+def _host_nodes(
+    best: Partition, steps: tuple[HostStep, ...], tail: list[onnx.NodeProto]
+) -> tuple[HostNode, ...]:
+    def reason(node: onnx.NodeProto) -> str:
+        return next(filter(None, map(best.reasons.get, node.output)), "")
+
+    nodes, traffic = [], defaultdict[str, int](int)
+    for step in steps:
+        nodes += best.steps[step]
+        for cause in sorted(best.steps[step], key=lambda node: not reason(node))[:1]:
+            traffic[cause.output[0]] += sum(map.elements for map in (*step.sources, step.output))
+    return tuple(
         HostNode(
-            node.name or name,
-            node.op_type,
-            next(filter(None, map(best.reasons.get, node.output)), ""),
+            node.name or name, node.op_type, reason(node), best.macs.get(name, 0), traffic[name]
         )
-        for name, node in best.host_nodes.items()
+        for name, node in {node.output[0]: node for node in (*nodes, *tail)}.items()
     )
+
+
+def _framing(graph: Graph[FloatLayer], ports: list[Port]) -> Graph[FloatLayer]:
+    """A graph has one input. Several share it, and the host takes them apart again."""
+    if len(ports) == 1:
+        return replace(graph, input=ports[0].view.map)
+    *starts, end = np.cumsum([0, *(port.view.map.elements for port in ports)]).tolist()
+    frame = Map("all inputs", 1, 1, end)
+    steps = [
+        HostStep((replace(port, view=View(frame, port.view.index + start)),), port, b"")
+        for port, start in zip(ports, starts, strict=True)
+    ]
+    return replace(graph, input=frame, steps=(*steps, *graph.steps))
+
+
+def lower(trace: Trace, on_host: Mapping[str, str]) -> tuple[Graph[FloatLayer], Interface]:
+    """``on_host`` names tensors that the device is not to make, each with the reason."""
+    best = _best_partition(trace, on_host)
+    names = [output.name for output in trace.model.graph.output]
+    fed, tail_nodes, tail = best.host_part(names, exact_input=True)
+    results = tuple(best.port(name) for name in fed if name not in trace.inputs)
     outputs = tuple(dict.fromkeys(result.view.map for result in results))
-    graph = Graph(best.input.map, tuple(best.layers), outputs, tuple(best.steps)).pruned()
-    if not graph.layers:
-        causes = [f"  {n.op} {n.name!r}: {n.reason}" for n in host_nodes if n.reason]
-        raise BadInput("\n".join(["no part of the model can run on the device", *causes]))
-    if broken := [x.name for x in graph.layers if not np.isfinite(x.weights.sum() + x.bias.sum())]:
-        raise BadInput(
-            f"weights are NaN or infinite in {', '.join(broken)}; export the model again"
-        )
-    return graph, Interface(
-        best.port(trace.input), results, tail, host_nodes, tuple(names), best.macs
+    ports = [
+        Port(name, trace.values[name].dtype.name, best.inputs.get(name) or _layouts(trace, name)[0])
+        for name in trace.inputs
+    ]
+    graph = Graph(ports[0].view.map, tuple(best.layers), outputs, tuple(best.steps)).pruned()
+    broken = (x for x in graph.layers if not np.isfinite(x.weights.sum() + x.bias.sum()))
+    refuse(
+        [
+            f"{x.kinds[0]} {x.name!r}: its weights are NaN or infinite; export the model again"
+            for x in broken
+        ]
     )
+
+    read = graph.readers()
+    framed = [port for port in ports if read[port.view.map]]
+    first, *others = sorted(ports, key=lambda port: port not in framed)
+    host_nodes = _host_nodes(best, graph.steps, tail_nodes)
+    interface = Interface(
+        first, results, tail, host_nodes, tuple(names), sum(best.macs.values()), tuple(others)
+    )
+    interface = replace(interface, framed=len(framed), batch=trace.batch)
+    return _framing(graph, framed or [first]), interface

@@ -81,8 +81,10 @@ class Port:
 
     def tensor(self, values: np.ndarray) -> np.ndarray:
         """The tensor in a float map."""
-        tensor = values.ravel()[self.view.index]
-        return (tensor if np.dtype(self.dtype).kind == "f" else np.rint(tensor)).astype(self.dtype)
+        tensor = np.asarray(values.ravel()[self.view.index])
+        if np.dtype(self.dtype).kind != "f":
+            np.rint(tensor, out=tensor)
+        return tensor.astype(self.dtype)
 
     def values(self, tensor: np.ndarray) -> np.ndarray:
         """The float map of a tensor that covers all of it."""

@@ -1,18 +1,23 @@
-"""Reads an ONNX file, and runs it once to learn every tensor's shape and every constant."""
+"""Reads an ONNX file, and puts it in a form that onnxruntime runs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-import numpy as np
 import onnx
+import onnx.inliner
 import onnxruntime
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
+from onnxruntime.capi import _pybind_state
 
 from cnnc.hw.errors import BadInput
 
-MAX_INPUT_ELEMENTS = 1 << 24
+STANDARD = ("", "ai.onnx")
+"""The names of ONNX's own domain of operators."""
+
+_OLDEST_OPSET = 7
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -46,68 +51,89 @@ def node_inputs(node: onnx.NodeProto) -> Iterator[str]:
     """Every name that a node reads, those inside the branches of an If or a Loop included."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from node_inputs(inner)
+        graph = attribute.g
+        local = {value.name for value in (*graph.input, *graph.initializer)}
+        local.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in node_inputs(inner)]
+        yield from (name for name in (*read, *(y.name for y in graph.output)) if name not in local)
 
 
-def any_size(model: onnx.ModelProto, input: str, outputs: Sequence[str]) -> bytes:
-    """The model with those outputs, and without the shapes that its exporter noted."""
+def label(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} {node.name or next(iter(node.output), '')!r}"
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def any_size(model: onnx.ModelProto) -> bytes:
+    """The model without the shapes that its exporter noted."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    del copy.graph.value_info[:], copy.graph.output[:]
-    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
-    next(v for v in copy.graph.input if v.name == input).type.tensor_type.ClearField("shape")
+    del copy.graph.value_info[:]
+    for value in (*fed_inputs(copy), *copy.graph.output):
+        value.type.tensor_type.ClearField("shape")
     return copy.SerializeToString()
 
 
-@dataclass(frozen=True)
-class Trace:
-    """A model with the value of each tensor for one made-up sample."""
+@cache
+def known_operators() -> dict[tuple[str, str], list[int]]:
+    """The versions of each domain's operators, as onnxruntime knows them."""
+    versions = defaultdict(list)
+    for schema in _pybind_state.get_all_operator_schema():
+        versions[schema.domain, schema.name].append(schema.since_version)
+    return dict(versions)
 
-    model: onnx.ModelProto
-    input: str
-    values: dict[str, np.ndarray]
+
+def _newest_opset(ops: set[str]) -> int:
+    """onnxruntime may know of a version of an operator before it can run it."""
+    versions = {op: known for (domain, op), known in known_operators().items() if not domain}
+    ranges = defaultdict[str, list[int]](list)
+    for kernel in _pybind_state.get_all_opkernel_def():
+        if kernel.op_name in ops and not kernel.domain:
+            ranges[kernel.op_name] += [version for version in kernel.version_range if version < 99]
+    lacking = (new - 1 for op, run in ranges.items() for new in versions[op] if new > max(run))
+    return min(lacking, default=max(map(max, versions.values())))
 
 
-def trace(model: onnx.ModelProto, input_shape: Sequence[int] | None) -> Trace:
-    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in weights]
-    if len(inputs) != 1:
-        found = ", ".join(repr(value.name) for value in inputs)
-        raise BadInput(f"the model must have one input, and has {len(inputs)}: {found}")
-    (source,) = inputs
-    shape = _input_shape(source, input_shape)
-    dtype = helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)
-    sample = np.random.default_rng(0).random(shape).astype(dtype)
+def make_runnable(model: onnx.ModelProto) -> None:
+    """Inlines functions, sorts the nodes, and moves the opset into onnxruntime's range."""
+    if model.functions:
+        model.CopyFrom(onnx.inliner.inline_local_functions(model))
+    _sort(model.graph)
+    names = Counter(node.name for node in model.graph.node)
+    for node in (node for node in model.graph.node if names[node.name] > 1):
+        node.name = ""  # onnxruntime allows no name twice, so its result will name it
+    newest = _newest_opset({node.op_type for node in model.graph.node})
+    for opset in (opset for opset in model.opset_import if opset.domain in STANDARD):
+        if opset.version < _OLDEST_OPSET:
+            raise BadInput(
+                f"the model has opset {opset.version}; export it with {_OLDEST_OPSET} or later"
+            )
+        # Newer opsets add types and options. A node that uses one is then refused by name.
+        opset.version = min(opset.version, newest)
+    # Before version 4, every weight had to be listed as an input too.
+    model.ir_version = max(min(model.ir_version, 10), 4)
 
-    names = [name for node in model.graph.node for name in node.output if name]
+
+def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
+    kept = onnx.GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(kept.node)
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    nodes: Sequence[onnx.NodeProto] = graph.node
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    needs = {
+        index: [makers[name] for name in node_inputs(node) if name in makers]
+        for index, node in enumerate(nodes)
+    }
+    if all(earlier < index for index, before in needs.items() for earlier in before):
+        return
     try:
-        session = start_session(any_size(model, source.name, names), optimise=False)
-        results = session.run(names, {source.name: sample})
-    except Exception as error:  # onnxruntime's errors share no other base
-        size = "x".join(map(str, shape))
-        raise BadInput(f"onnxruntime cannot run the model on a {size} input: {error}") from None
-    values = weights | {source.name: sample} | dict(zip(names, results, strict=True))
-    return Trace(model, source.name, values)
-
-
-def _input_shape(source: onnx.ValueInfoProto, given: Sequence[int] | None) -> tuple[int, ...]:
-    declared = [dim.dim_value for dim in source.type.tensor_type.shape.dim]
-    if given is not None:
-        shape = tuple(given)
-        if declared and len(shape) != len(declared):
-            raise BadInput(f"input {source.name!r} has {len(declared)} axes, not {len(shape)}")
-    elif len(declared) < 2 or min(declared[1:]) <= 0:
-        raise BadInput(
-            f"input {source.name!r} has no fixed size; pass one, as in --input-shape 1x3x240x320"
-        )
-    else:
-        shape = (max(declared[0], 1), *declared[1:])
-    if len(shape) < 2 or shape[0] != 1:
-        raise BadInput(
-            f"input {source.name!r} has shape {shape}, but its first axis must be a batch of 1; "
-            "pass --input-shape or export it so"
-        )
-    if not 0 < np.prod(shape, dtype=float) <= MAX_INPUT_ELEMENTS or min(shape) < 1:
-        raise BadInput(f"an input has 1 to {MAX_INPUT_ELEMENTS:,} elements; {shape} does not")
-    return shape
+        replace_nodes(graph, [nodes[index] for index in TopologicalSorter(needs).static_order()])
+    except CycleError as error:
+        names = ", ".join(label(nodes[index]) for index in error.args[1][1:])
+        raise BadInput(f"the graph has a cycle through {names}; export the model again") from None

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .graph import FloatLayer, Graph, Window
+from .graph import LONGEST_SUM, FloatLayer, Graph, Window, padded_channels
 from .maps import Map
 
 Merge = Callable[[FloatLayer, FloatLayer], FloatLayer | None]
@@ -17,9 +17,6 @@ LARGEST_POOL = 256
 
 _LARGEST_FUSED_POOL = 16
 """A fused pool repeats the layer's steps in the program for each of its taps."""
-
-LONGEST_SUM = 14_400
-"""Inputs, with channels padded as in memory. Sixteen lanes' weights then take 225 KiB."""
 
 
 def _copies(layer: FloatLayer) -> bool:
@@ -113,8 +110,7 @@ def split_long_sums(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
     layers: list[FloatLayer] = []
     for layer in graph.layers:
         window, inputs = layer.window, layer.weights.shape[-1]
-        padded = min(1 << (inputs - 1).bit_length(), inputs + -inputs % 16)
-        count = math.prod(window.kernel) * padded
+        count = math.prod(window.kernel) * padded_channels(inputs)
         rows = max(LONGEST_SUM * window.kernel[0] // count, 1)
         if not layer.macs or rows >= window.kernel[0]:
             layers.append(layer)

@@ -1,5 +1,6 @@
 """Turns a float graph into a fixed-point one, running both side by side on calibration samples."""
 
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,11 +8,21 @@ import numpy as np
 from cnnc.hw.errors import BadInput
 
 from .fixing import fix_layer
-from .graph import FixedLayer, FloatLayer, Graph
+from .graph import FixedLayer, FloatLayer, Function, Graph
 from .host import HostStep
 from .maps import Encoding, Map
-from .ranges import clamped_range
+from .products import quarter_squares
+from .ranges import clamped_range, table_range
 from .reference import convolve, max_pool, one_thread
+
+_ENOUGH_DB = 30
+_MOST_LOSS_DB = 3
+"""Under the first figure, a product goes to the host if that gains more than the second."""
+
+_MOST_TABLE_ERROR = 3
+"""In steps of its result."""
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,46 +34,131 @@ class Quantised:
     """Signal-to-error ratio of each layer's output, errors from earlier layers included."""
 
 
-@one_thread
-def quantise(graph: Graph[FloatLayer], samples: np.ndarray, encoding: Encoding) -> Quantised:
-    """``samples`` are float input maps, and ``encoding`` is how the device receives them."""
-    encodings = {graph.input: encoding}
-    floats, stored = {graph.input: samples}, {graph.input: encoding.store(samples)}
-    unread = graph.readers()
-    on_device = {source for layer in graph.layers for source in layer.sources}
-    layers, steps, snr_db = [], [], []
-    for node in graph.in_order():
-        inputs, output = [encodings[source] for source in node.sources], node.output
-        originals, sources = (
-            [maps[source] for source in node.sources] for maps in (floats, stored)
-        )
-        if isinstance(node, HostStep):
-            floats[output] = _finite(node.run(originals), node.result.name)
-            encodings[output] = clamped_range(floats[output])
-            steps.append(replace(node, encodings=(*inputs, encodings[output])))
-            stored[output] = steps[-1].run_stored(sources)
+class Inaccurate(Exception):
+    """Some tensors would lose too much on the device. ``reasons`` are by their ONNX names."""
+
+    def __init__(self, reasons: dict[str, str]) -> None:
+        self.reasons = reasons
+
+
+class _Run:
+    """Each map that is still to be read, as floats and as the device has it."""
+
+    def __init__(self, graph: Graph[FloatLayer], *, real: bool) -> None:
+        self.graph, self._real = graph, real
+        self.encodings: dict[Map, Encoding] = {}
+        self.floats: dict[Map, np.ndarray] = {}
+        self.stored: dict[Map, np.ndarray] = {}
+        self.layers: dict[FixedLayer, float] = {}
+        """Each with its signal-to-error ratio."""
+        self.steps: list[HostStep] = []
+        self.inaccurate: dict[str, str] = {}
+        self._on_device = {source for layer in graph.layers for source in layer.sources}
+
+    def forget(self, map: Map) -> None:
+        del self.floats[map], self.stored[map]
+
+    def _finite(self, values: np.ndarray, name: str) -> np.ndarray:
+        if np.isfinite(values).all():
+            return values
+        if self.inaccurate:
+            raise Inaccurate(self.inaccurate)
+        if self._real:
+            raise BadInput(f"{name!r} is NaN or infinite on the calibration samples")
+        return np.nan_to_num(values, posinf=0, neginf=0)
+
+    def step(self, step: HostStep) -> None:
+        inputs, output = [self.encodings[source] for source in step.sources], step.output
+        originals = [self.floats[source] for source in step.sources]
+        self.floats[output] = self._finite(step.run(originals), step.result.name)
+        if step.unpacks:
+            # Each input comes out of the frame just as it went in.
+            first = step.inputs[0].view.index.min()
+            own = slice(first, first + output.channels)
+            self.encodings[output] = Encoding(inputs[0].scale[own], inputs[0].zero[own])
         else:
-            sums = convolve(node, originals, node.weights, 0.0)
-            sums += node.bias
-            activated = node.activation.apply(sums) if node.activation else sums
-            if node.encoding:  # the ends of a stated range are part of the model's meaning
-                activated = np.clip(
-                    activated, *node.encoding.decode(np.array([[0], [255]], np.uint8))
-                )
-            values = floats[output] = _finite(max_pool(node, activated), node.name)
-            final = output not in on_device
-            fixed, encodings[output], stored[output] = fix_layer(
-                node, inputs, sources, sums, values, final=final
+            self.encodings[output] = clamped_range(self.floats[output])
+        self.steps.append(replace(step, encodings=(*inputs, self.encodings[output])))
+        self.stored[output] = self.steps[-1].run_stored([self.stored[x] for x in step.sources])
+
+    def layer(self, layer: FloatLayer, *, inner: bool = False) -> None:
+        inputs = [self.encodings[source] for source in layer.sources]
+        originals, sources = (
+            [maps[x] for x in layer.sources] for maps in (self.floats, self.stored)
+        )
+        sums = convolve(layer, originals, layer.weights, 0.0)
+        sums += layer.bias
+        if (function := layer.activation) and function.delicate and self._real:
+            self._judge_table(function, sums)
+        output, values = layer.output, self._finite(_finish(layer, sums), layer.name)
+        final = not inner and output not in self._on_device
+        fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, final=final)
+        self.floats[output], self.encodings[output], self.stored[output] = values, encoding, stored
+        self.layers[fixed] = _snr_db(values, encoding.decode(stored))
+
+    def product(self, layer: FloatLayer) -> None:
+        *squares, total = quarter_squares(layer, *(self.floats[x] for x in layer.sources))
+        for square in squares:
+            self.layer(square, inner=True)
+        self.layer(total)
+        for square in squares:
+            self.forget(square.output)
+
+        first, second = (self.encodings[x].decode(self.stored[x]) for x in layer.sources)
+        exact = _finish(layer, first * second * layer.weights[0].ravel() + layer.bias)
+        rounding = clamped_range(exact)
+        on_host = _snr_db(self.floats[layer.output], rounding.decode(rounding.store(exact)))
+        on_device = next(reversed(self.layers.values()))
+        if self._real and on_device < min(on_host - _MOST_LOSS_DB, _ENOUGH_DB):
+            self.inaccurate[layer.product] = (
+                f"the device would lose {on_host - on_device:.0f} dB of the product's accuracy"
             )
-            layers.append(fixed)
-            snr_db.append(_snr_db(values, encodings[output].decode(stored[output])))
+
+    def _judge_table(self, function: Function, sums: np.ndarray) -> None:
+        wanted = function.apply(sums)
+        if np.isfinite(wanted).all():
+            before, after = table_range(function, sums), clamped_range(wanted)
+            got = function.apply(before.decode(before.store(sums)))
+            error = abs(after.decode(after.store(np.nan_to_num(got))) - wanted).max()
+            if error <= _MOST_TABLE_ERROR * after.scale[0]:
+                return
+        self.inaccurate[function.delicate] = "a table of 256 entries would lose its accuracy"
+        raise Inaccurate(self.inaccurate)
+
+
+def _finish(layer: FloatLayer, sums: np.ndarray) -> np.ndarray:
+    activated = layer.activation.apply(sums) if layer.activation else sums
+    if layer.encoding:  # the ends of a stated range are part of the model's meaning
+        activated = np.clip(activated, *layer.encoding.decode(np.array([[0], [255]], np.uint8)))
+    return max_pool(layer, activated)
+
+
+@one_thread
+def quantise(
+    graph: Graph[FloatLayer], samples: np.ndarray, encoding: Encoding, *, real: bool
+) -> Quantised:
+    """``samples`` are float input maps, and ``encoding`` is how the device receives them.
+
+    Only ``real`` samples, and not noise, can show that something is ``Inaccurate``.
+    """
+    run, unread = _Run(graph, real=real), graph.readers()
+    run.encodings[graph.input], run.floats[graph.input] = encoding, samples
+    run.stored[graph.input] = encoding.store(samples)
+    for index, node in enumerate(order := graph.in_order()):
+        log.info("quantising layer %d of %d", index + 1, len(order))
+        if isinstance(node, HostStep):
+            run.step(node)
+        else:
+            (run.product if node.product else run.layer)(node)
         for source in node.sources:
             unread[source] -= 1
             if not unread[source]:
-                del floats[source], stored[source]
-    ends = {map: encodings[map] for map in (graph.input, *graph.outputs)}
-    fixed_graph = Graph(graph.input, tuple(layers), graph.outputs, tuple(steps))
-    return Quantised(fixed_graph, ends, tuple(snr_db))
+                run.forget(source)
+    if run.inaccurate:
+        raise Inaccurate(run.inaccurate)
+    ends = {map: run.encodings[map] for map in (graph.input, *graph.outputs)}
+    fixed_graph = Graph(graph.input, tuple(run.layers), graph.outputs, tuple(run.steps))
+    return Quantised(fixed_graph, ends, tuple(run.layers.values()))
 
 
 def needs_samples(graph: Graph[FloatLayer]) -> bool:
@@ -71,15 +167,9 @@ def needs_samples(graph: Graph[FloatLayer]) -> bool:
     def stated(layer: FloatLayer) -> bool:
         plain = layer.activation is None or bool(layer.activation.bounds) or layer.copies
         moves = layer.activation is None and layer.copies and not layer.joins
-        return (layer.encoding is not None and plain) or moves
+        return (layer.encoding is not None and plain and not layer.product) or moves
 
-    return bool(graph.steps) or not all(map(stated, graph.layers))
-
-
-def _finite(values: np.ndarray, name: str) -> np.ndarray:
-    if not np.isfinite(values).all():
-        raise BadInput(f"{name!r} is NaN or infinite on the calibration samples")
-    return values
+    return not (all(step.unpacks for step in graph.steps) and all(map(stated, graph.layers)))
 
 
 def _snr_db(wanted: np.ndarray, got: np.ndarray) -> float:

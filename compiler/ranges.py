@@ -10,11 +10,15 @@ _NARROWEST = 0.25
 """No channel's range is less than this share of its map's: it may be livelier on other data."""
 
 
+def uniform(scale: float, zero: float, channels: int) -> Encoding:
+    return Encoding(np.full(channels, float(scale)), np.full(channels, float(zero)))
+
+
 def span(low: float, high: float, channels: int, top: int = 255) -> Encoding:
     """Covers ``low`` to ``high``, with zero exact so that it can be the padding."""
     low, high = min(float(low), 0), max(float(high), 0)
     scale = (high - low) / top or 1.0
-    return Encoding(np.full(channels, scale), np.full(channels, np.rint(-low / scale)))
+    return uniform(scale, np.rint(-low / scale), channels)
 
 
 def input_encoding(samples: np.ndarray) -> Encoding:
@@ -28,7 +32,7 @@ def input_encoding(samples: np.ndarray) -> Encoding:
         steps = levels * count / width
         if 128 <= count <= 255 and np.allclose(steps, np.rint(steps), rtol=0, atol=0.01):
             zero = np.rint(-steps[0] * 255 / count)
-            return Encoding(np.full(channels, width / count), np.full(channels, zero))
+            return uniform(width / count, zero, channels)
     return spanned
 
 
@@ -40,13 +44,13 @@ def _share_needed(encoding: Encoding, values: np.ndarray) -> np.ndarray:
     return np.maximum(above, below)
 
 
-def _headroom(values: np.ndarray) -> float:
+def headroom(values: np.ndarray) -> float:
     """The fewer the samples, the further other data will go beyond them."""
     return 1 + 4 / len(values)
 
 
 def clamped_range(values: np.ndarray, ceiling: float = np.inf) -> Encoding:
-    low, high = values.min() * _headroom(values), values.max() * _headroom(values)
+    low, high = values.min() * headroom(values), values.max() * headroom(values)
     return span(low, min(high if low or high else 1, ceiling), values.shape[-1])
 
 
@@ -59,19 +63,21 @@ def wide_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
 
 def by_channel(whole: Encoding, values: np.ndarray) -> Encoding:
     """Quiet channels get a finer step, which their readers take into their weights."""
-    share = _share_needed(whole, values) * _CHANNEL_HEADROOM * _headroom(values)
+    share = _share_needed(whole, values) * _CHANNEL_HEADROOM * headroom(values)
     return Encoding(whole.scale * np.clip(share, _NARROWEST, 1), whole.zero)
 
 
 def shrunk(source: Encoding, values: np.ndarray) -> Encoding:
     """For an average. Every channel keeps its zero and its place among the others."""
-    share = _share_needed(source, values).max() * _CHANNEL_HEADROOM * _headroom(values)
+    share = _share_needed(source, values).max() * _CHANNEL_HEADROOM * headroom(values)
     return Encoding(source.scale * np.clip(share, 1 / 16, 1), source.zero)
 
 
 def table_range(function: Function, sums: np.ndarray) -> Encoding:
     """For the values that go into a table. None is spent where it has flattened, as tanh does."""
-    grid = np.linspace(sums.min() * _headroom(sums), sums.max() * _headroom(sums), 4097)
+    if function.domain:
+        return span(*function.domain, sums.shape[-1])
+    grid = np.linspace(sums.min() * headroom(sums), sums.max() * headroom(sums), 4097)
     curve = function.apply(grid)
     moved = [np.flatnonzero(abs(curve - end) > np.ptp(curve) / 510) for end in curve[[0, -1]]]
     if all(map(len, moved)):

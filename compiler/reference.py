@@ -4,6 +4,7 @@ Arrays are samples, height, width, channels.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -41,9 +42,38 @@ def patches(
     return as_strided(x, shape, (sample, *outputs, *taps, channel), writeable=False)
 
 
+def _real_taps(layer: Layer, axis: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each output's first tap that lands on a pixel and that pixel, then its second, and so on.
+
+    An output that has no more gets the tap after the kernel's last.
+    """
+    window, taps = layer.window, layer.window.kernel[axis]
+    starts = np.arange(layer.sum_size[axis]) * window.strides[axis] - window.pads[axis]
+    places = np.add.outer(starts, np.arange(taps) * window.dilations[axis])
+    pixels, between = np.divmod(places, layer.spread[axis])
+    real = (between == 0) & (pixels >= 0) & (pixels < layer.sources[0].size[axis])
+    first = np.argsort(~real, axis=1, kind="stable")[:, : max(real.sum(axis=1).max(), 1)]
+    real, pixels = (np.take_along_axis(values, first, 1) for values in (real, pixels))
+    return list(zip(np.where(real, first, taps).T, (pixels * real).T, strict=True))
+
+
+def _spread_depthwise_sums(
+    layer: Layer, x: np.ndarray, weights: np.ndarray, pad: np.ndarray | float
+) -> np.ndarray:
+    """Nearly every tap sees padding, so this starts from all of them doing so."""
+    kernel = np.pad(weights[..., 0].transpose(1, 2, 0), ((0, 1), (0, 1), (0, 0)))
+    above_pad = x.astype(weights.dtype) - pad
+    sums = np.tile(kernel.sum(axis=(0, 1)) * pad, (len(x), *layer.sum_size, 1))
+    for (row_taps, rows), (column_taps, columns) in product(*map(_real_taps, [layer] * 2, (0, 1))):
+        sums += above_pad[:, rows[:, None], columns] * kernel[row_taps[:, None], column_taps]
+    return sums
+
+
 def _chunk_sums(
     layer: Layer, x: np.ndarray, weights: np.ndarray, pad: np.ndarray | float
 ) -> np.ndarray:
+    if layer.depthwise and layer.spread != (1, 1):
+        return _spread_depthwise_sums(layer, x, weights, pad)
     windows = patches(
         x.astype(weights.dtype, copy=False), layer.window, layer.sum_size, pad, layer.spread
     )

@@ -15,27 +15,32 @@ from .sources import Source
 
 @dataclass(frozen=True)
 class Sample:
-    """``map`` is the device's input, made from either a ``picture`` or a ``tensor``."""
+    """``map`` is the device's input, made from either a ``picture`` or ``tensors``, by input."""
 
     map: np.ndarray
     picture: np.ndarray | None = None
-    tensor: np.ndarray | None = None
+    tensors: dict[str, np.ndarray] | None = None
     saturated: int = 0
-    """How many of the tensor's values were out of range."""
+    """How many of the tensors' values were out of range."""
+
+    @property
+    def tensor(self) -> np.ndarray | None:
+        """The first input's."""
+        return next(iter(self.tensors.values())) if self.tensors else None
 
 
 def samples(source: Source, model: Model) -> Iterator[Sample]:
     _require_scaling(source, model.options)
-    port = model.interface.input
-    encoding = model.quantised.encodings[port.view.map]
+    frame = model.quantised.graph.input
 
-    def from_tensor(tensor: np.ndarray) -> Sample:
-        stored, saturated = encoding.store_counting(port.values(tensor))
-        return Sample(stored, tensor=tensor, saturated=saturated)
+    def from_tensors(tensors: dict[str, np.ndarray]) -> Sample:
+        values = model.interface.frame(tensors)
+        stored, saturated = model.quantised.encodings[frame].store_counting(values)
+        return Sample(stored, tensors=tensors, saturated=saturated)
 
     if source.pictures:
-        return (Sample(pixel_map(x, port.view.map, model.options), x) for x in source)
-    return map(from_tensor, source)
+        return (Sample(pixel_map(x, frame, model.options), x) for x in source)
+    return map(from_tensors, source)
 
 
 def _require_scaling(source: Source, options: Options) -> None:
@@ -58,7 +63,7 @@ def calibrate(model: FloatModel, source: Source) -> Model:
     _require_scaling(source, model.options)
     chosen, pixels = source.spread(model.samples_wanted), model.pixel_encoding
     if source.pictures and pixels:
-        maps = [pixels.decode(pixel_map(x, model.graph.input, model.options)) for x in chosen]
-    else:
-        maps = [model.interface.input.values(x) for x in chosen]
-    return model.calibrated(maps, source.name)
+        port = model.interface.input
+        maps = (pixels.decode(pixel_map(x, port.view.map, model.options)) for x in chosen)
+        chosen = ({port.name: port.tensor(map)} for map in maps)
+    return model.calibrated(list(chosen), source.name)

@@ -7,11 +7,16 @@ import numpy as np
 from cnnc.compiler.maps import Map
 from cnnc.compiler.model import Model
 from cnnc.compiler.onnx_file import start_session
+from cnnc.hw.errors import BadInput
 
 
-def input_tensor(model: Model, stored: np.ndarray) -> np.ndarray:
-    port = model.interface.input
-    return port.tensor(model.quantised.encodings[port.view.map].decode(stored))
+def input_tensors(model: Model, stored: np.ndarray) -> dict[str, np.ndarray]:
+    """The inputs that a frame holds."""
+    values, tensors = model.quantised.encodings[model.quantised.graph.input].decode(stored), {}
+    for port in model.interface.inputs[: model.interface.framed or 1]:
+        own, values = np.split(values.ravel(), [port.view.map.elements])
+        tensors[port.name] = port.tensor(own)
+    return tensors
 
 
 def join_samples(tensors: list[np.ndarray]) -> np.ndarray:
@@ -26,8 +31,7 @@ class HostSide:
         self.interface, self.encodings = model.interface, model.quantised.encodings
         self.model = model
         self._tail = start_session(self.interface.tail) if self.interface.tail else None
-        fed = [value.name for value in self._tail.get_inputs()] if self._tail else []
-        self._tail_reads_input = self.interface.input.name in fed
+        self._fed = [value.name for value in self._tail.get_inputs()] if self._tail else []
 
     def saturated(self, maps: Mapping[Map, np.ndarray]) -> int:
         """How many values are at an end of their range, other than at zero."""
@@ -38,15 +42,22 @@ class HostSide:
         return int(count)
 
     def outputs(
-        self, maps: Mapping[Map, np.ndarray], stored: np.ndarray, tensor: np.ndarray | None
+        self,
+        maps: Mapping[Map, np.ndarray],
+        stored: np.ndarray,
+        inputs: dict[str, np.ndarray] | None,
     ) -> dict[str, np.ndarray]:
-        """``stored`` is the frame that gave ``maps``, and ``tensor`` its original, if any."""
+        """``stored`` is the frame that gave ``maps``, and ``inputs`` its originals, if any."""
         values = {map: self.encodings[map].decode(data) for map, data in maps.items()}
         results = {port.name: port.tensor(values[port.view.map]) for port in self.interface.results}
+        wanted = self._fed if self._tail else self.interface.outputs
+        if not results.keys() >= set(wanted):
+            results |= inputs or input_tensors(self.model, stored)
+        results = {name: results[name] for name in wanted}
         if self._tail is None:
-            return {name: results[name] for name in self.interface.outputs}
-        if self._tail_reads_input:
-            results[self.interface.input.name] = (
-                input_tensor(self.model, stored) if tensor is None else tensor
-            )
-        return dict(zip(self.interface.outputs, self._tail.run(None, results), strict=True))
+            return results
+        names = list(dict.fromkeys(self.interface.outputs))
+        try:
+            return dict(zip(names, self._tail.run(names, results), strict=True))
+        except Exception as error:  # onnxruntime's errors share no other base
+            raise BadInput(f"onnxruntime cannot run the model on this sample: {error}") from None

@@ -133,7 +133,7 @@ def host_tail():
     n = Net(3, 7, 10)
     x = n.conv("x", 3, 3, **SAME)
     size = n.node("Div", n.node("Slice", x, [1], [2], [1]), 3.0)
-    return n.model(n.node("Mul", n.node("Cos", x), n.node("Relu", "x")), x, size)
+    return n.model(n.node("Mul", n.node("Tan", n.node("Tanh", x)), n.node("Relu", "x")), x, size)
 
 
 def shuffled():
@@ -181,9 +181,47 @@ def interrupted():
     """The host has work to do before, between and after the device's layers."""
     n = Net(3, 12, 15)
     x = n.conv(n.node("LRN", "x", size=3, alpha=0.5), 3, 8, then="Relu", **SAME)
-    gate = n.conv(n.node("GlobalAveragePool", x), 8, 8, (1, 1), then="Sigmoid")
-    x = n.conv(n.node("Mul", x, gate), 8, 9, **SAME)
-    return n.model(n.conv(n.node("Slice", x, [1, 2], [11, 15], [2, 3], [2, 1]), 9, 20))
+    x = n.conv(n.node("InstanceNormalization", x, n.normal(8), n.normal(8)), 8, 9, **SAME)
+    return n.model(n.conv(n.node("Slice", x, [10, 2], [0, 15], [2, 3], [-2, 1]), 9, 20))
+
+
+def excited():
+    """Gates by channel, by pixel and by row, and a product of two whole maps."""
+    n = Net(3, 9, 70)
+    x = n.conv("x", 3, 18, then="Relu", **SAME)
+    gate = n.conv(n.conv(n.node("GlobalAveragePool", x), 18, 5, (1, 1), then="Relu"), 5, 18, (1, 1))
+    x = n.node("Mul", n.node("Expand", n.node("Sigmoid", gate), [1, 18, 9, 70]), x)
+    x = n.node("Mul", x, n.conv(x, 18, 1, then="Sigmoid", **SAME))
+    x = n.node("Add", n.conv(x, 18, 18, (9, 1)), x)
+    return n.model(n.node("Mul", n.conv(x, 18, 4), n.conv(x, 18, 4, then="Tanh")))
+
+
+def resampled():
+    """Weights that vary from pixel to pixel."""
+    n = Net(2, 7, 10)
+
+    def bilinear(x, size, mode):
+        settings = {"mode": "linear", "coordinate_transformation_mode": mode}
+        return n.node("Resize", x, "", "", [1, 6, *size], **settings)
+
+    x = n.conv(n.node("Pad", "x", [0, 0, 1, 2, 0, 0, 1, 0], mode="reflect"), 2, 6, then="Relu")
+    x = n.node("Add", bilinear(x, (14, 20), "half_pixel"), bilinear(x, (14, 20), "align_corners"))
+    x = n.node("AveragePool", x, **_pool(3, 2), **SAME, ceil_mode=1)
+    nearest = n.node("Resize", x, "", "", [1, 6, 5, 17])
+    return n.model(n.conv(nearest, 6, 3), bilinear(x, (3, 7), "half_pixel"))
+
+
+def cropped():
+    """YOLOv5's first layer, and a U-Net's cropped join."""
+    n = Net(3, 20, 26)
+    corners = ((0, 0), (1, 0), (0, 1), (1, 1))
+    x = n.node(
+        "Concat", *(n.node("Slice", "x", at, [99, 99], [2, 3], [2, 2]) for at in corners), axis=1
+    )
+    skip = n.conv(x, 12, 7, (2, 3), then="Relu", dilations=[3, 2], pads=[2, 2, 1, 2])
+    inner = n.node("Slice", skip, [1, 1], [-1, -2], [2, 3])
+    x = n.node("Concat", inner, n.conv(skip, 7, 5, (3, 4)), axis=1)
+    return n.model(n.conv(n.node("SpaceToDepth", x, blocksize=2), 48, 6, (1, 1)))
 
 
 def too_big():
@@ -215,6 +253,9 @@ NETWORKS = {
         upsampling,
         gated,
         interrupted,
+        excited,
+        resampled,
+        cropped,
     )
 }
 

@@ -82,7 +82,10 @@ def test_a_bad_model_file_leaves_nothing_behind(cli, tmp_path, content, cause):
         (["--std", "1", "2"], "2 values for 1 input"),
         (["--std", "0"], "--std above 0"),
         (["--board", "zedboard"], "choose from ecpix5-85f"),
-        (["--input-shape", "1x1x5x5"], "cannot run the model on a 1x1x5x5 input"),
+        (
+            ["--input-shape", "1x1x5x5"],
+            "Conv 'conv3': onnxruntime cannot run it on float32 1x6x1x1",
+        ),
         (["--input-shape", "1x1x99999x99999"], "elements"),
         (["--baud", "fast"], "not a whole number"),
     ],

@@ -6,7 +6,11 @@ from networks import NETWORKS, SAME, Net, float_outputs, inputs_for, lenet, snr_
 
 import cnnc
 
-HOST_OPS = {"lenet": ["Softmax"], "host_tail": ["Div", "Cos", "Mul"], "interrupted": ["LRN", "Mul"]}
+HOST_OPS = {
+    "lenet": ["Softmax"],
+    "host_tail": ["Div", "Tan", "Mul"],
+    "interrupted": ["LRN", "InstanceNormalization", "Slice"],
+}
 
 
 def run(model, inputs):
@@ -68,24 +72,17 @@ def test_padding_is_the_mean_of_each_colour(compiled):
     assert snr_db(float_outputs(model, inputs)[0], np.concatenate(got)) > 40
 
 
-def test_an_average_that_leaves_out_its_padding_runs_on_the_host(compiled):
-    net = Net(2, 6, 9)
-    model = net.model(net.node("AveragePool", net.conv("x", 2, 4), kernel_shape=[3, 3], **SAME))
-    result, inputs = compiled(model), inputs_for(model, 3)
-    assert result.report["host_ops"] == ["AveragePool"]
-    assert snr_db(float_outputs(model, inputs)[0], run(result, inputs)[0]) > 35
-
-
-def test_sums_that_could_overflow_are_refused(compiled):
+def test_a_vector_too_long_for_32_bits_is_summed_in_parts(compiled):
     net = Net(70_000)
     model = net.model(net.node("MatMul", "x", np.resize([1.0, -1.0], (70_000, 1))))
-    with pytest.raises(cnnc.BadInput, match="could overflow 32 bits"):
-        compiled(model)
+    result, inputs = compiled(model), inputs_for(model, 32)
+    assert not result.report["host_ops"]
+    assert snr_db(float_outputs(model, inputs)[0], run(result, inputs)[0]) > 30
 
 
 def test_nan_weights_are_refused_by_layer(compiled):
     net = Net(4)
-    with pytest.raises(cnnc.BadInput, match="NaN or infinite in matmul0"):
+    with pytest.raises(cnnc.BadInput, match="'matmul0': its weights are NaN or infinite"):
         compiled(net.model(net.node("MatMul", "x", np.full((4, 2), np.nan))))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cnnc
-from cnnc.compiler.operators import OPERATORS
+from cnnc.compiler.operators import table
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {
@@ -34,10 +34,9 @@ def test_imports_go_one_way(folder):
         assert {name for name in imported if name.startswith("cnnc.hw")} <= LAYOUTS
 
 
-def test_the_manual_lists_every_operator():
-    rows = (ROOT / "docs/operators.md").read_text("utf-8").splitlines()
-    for op, operator in OPERATORS.items():
-        assert any(f"`{op}`" in row and operator.limits in row for row in rows), op
+def test_the_manual_has_the_table_that_the_compiler_uses():
+    """To update it: python -c "from cnnc.compiler.operators import table; print(table())" """
+    assert table() in (ROOT / "docs/operators.md").read_text("utf-8").split("\n\n")
 
 
 def test_a_folder_of_format_1_gives_the_outputs_that_it_did():

@@ -1,6 +1,27 @@
 """How each ONNX operator becomes layers, or another view of maps that exist."""
 
-from . import elementwise, layout, linear, pooling, resizing
+from collections import defaultdict
+
+from . import elementwise, layout, linear, padding, pooling, resizing
 from .node import OPERATORS
 
-__all__ = ["OPERATORS", "elementwise", "layout", "linear", "pooling", "resizing"]
+__all__ = [
+    "OPERATORS",
+    "elementwise",
+    "layout",
+    "linear",
+    "padding",
+    "pooling",
+    "resizing",
+    "table",
+]
+
+
+def table() -> str:
+    """The operators in Markdown, as docs/operators.md has them."""
+    alike = defaultdict(list)
+    for op in sorted(OPERATORS):
+        alike[OPERATORS[op].limits, OPERATORS[op].lower.__module__].append(f"`{op}`")
+    rows = sorted(alike.items(), key=lambda row: row[0][1], reverse=True)
+    lines = (f"| {', '.join(ops)} | {limits} |" for (limits, _), ops in rows)
+    return "\n".join(["| operator | limits |", "|---|---|", *lines])

@@ -1,20 +1,27 @@
 """Operators that treat each value alone: sums, gains, activations and quantisation."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..graph import IDENTITY, Function, clamp
+from ..integer_forms import INTEGER, QLINEAR
 from ..maps import Encoding, View
-from .layout import single, whole
+from ..ranges import uniform
+from .broadcasting import aligned
+from .layout import single
 from .node import Data, Node, Unsupported, operator
 
 CLAMPS = ("Relu", "Clip")
 FUNCTIONS = (
-    *("Abs", "Celu", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"),
-    *("Neg", "Selu", "Sigmoid", "Softplus", "Softsign", "Swish", "Tanh"),
+    *("Abs", "Celu", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish"),
+    *("Neg", "Selu", "Sigmoid", "Softplus", "Softsign", "Swish", "Tanh", "Atan", "Asinh"),
 )
+DELICATE = (
+    *("Exp", "Log", "Sqrt", "Reciprocal", "Sin", "Cos", "Sinh", "Cosh", "Floor", "Ceil", "Round"),
+    *("Sign", "Shrink", "ThresholdedRelu"),
+)
+"""These may be too steep or too broken for a table. The calibration samples decide."""
 ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Pow")
 """With scalars, or with functions of the same tensor, these also make a function of one value."""
 
@@ -56,34 +63,35 @@ def _batch_norm(node: Node) -> Data:
     return _elementwise(node, [view], gain, bias=beta - mean * gain)
 
 
-def _aligned(views: list[View]) -> bool:
-    first = views[0]
-    return all(
-        v.map.shape == first.map.shape and np.array_equal(v.index, first.index) for v in views
-    )
+_BROADCAST = "tensors, one of which may lack height, width or channels; or a constant by channel"
 
 
-@operator("Add", "Sub", "Sum", limits="tensors of one shape, or a constant for each channel")
+@operator("Add", "Sub", "Sum", limits=_BROADCAST)
 def _add(node: Node) -> Data:
     signs = [1, -1] if node.op == "Sub" else [1] * len(node.inputs)
     terms = list(zip(signs, node.inputs, strict=True))
-    views = [single(node, term) for _, term in terms if isinstance(term, Data)]
-    if not _aligned(views):
-        views = [whole(node, view) for view in views]
-    if not _aligned(views):
-        raise Unsupported("its inputs differ in shape or order")
+    views = aligned(node, [term for term in node.inputs if isinstance(term, Data)])
     gains = [[sign] for sign, term in terms if isinstance(term, Data)]
     bias = sum(s * _per_channel(views[0], term) for s, term in terms if not isinstance(term, Data))
     return _elementwise(node, views, gains, bias=bias)
 
 
-@operator("Mul", "Div", limits="by a constant for each channel, or within a function of one value")
-def _scale(node: Node) -> Data:
-    if node.op == "Mul" and not isinstance(node.inputs[0], Data):
-        node = replace(node, inputs=node.inputs[::-1])
-    view, factor = single(node, node.data()), node.inputs[1]
-    gains = _per_channel(view, factor)
-    return _elementwise(node, [view], gains if node.op == "Mul" else 1 / gains)
+@operator("Mul", limits=_BROADCAST)
+def _multiply(node: Node) -> Data:
+    first, second = node.inputs if isinstance(node.inputs[0], Data) else node.inputs[::-1]
+    if not isinstance(second, Data):
+        view = single(node, first)
+        return _elementwise(node, [view], _per_channel(view, second))
+    gate_last = sorted(node.inputs, key=lambda part: -part.index.size)
+    return _elementwise(node, aligned(node, gate_last), product=node.result_name)
+
+
+@operator("Div", limits="by a constant by channel, or within a function of one value")
+def _divide(node: Node) -> Data:
+    view = single(node, node.data())
+    if not node.inputs[1].all():
+        raise Unsupported("it divides by zero")
+    return _elementwise(node, [view], 1 / _per_channel(view, node.inputs[1]))
 
 
 def function_of(node: Node, parts: list[Function | None]) -> Function:
@@ -95,18 +103,21 @@ def function_of(node: Node, parts: list[Function | None]) -> Function:
         return clamp(np.asarray(low).item(), np.asarray(high).item())
 
     def apply(x: np.ndarray) -> np.ndarray:
-        flat = x.astype(node.result.dtype).ravel()
+        flat = x.astype(np.float32).ravel()
         given = zip(parts, node.inputs, strict=False)
-        inputs = [part.apply(flat) if part else value.reshape(()) for part, value in given]
+        inputs = [part.apply(flat) if part else np.float32(value).ravel() for part, value in given]
         return node.evaluate(inputs)[0].astype(x.dtype).reshape(x.shape)
 
-    return Function(apply)
+    steep = node.op in (*DELICATE, "Pow") or (node.op == "Div" and parts[1])
+    delicate = steep or any(part.delicate for part in parts if part)
+    return Function(apply, delicate=node.result_name if delicate else "")
 
 
 def activate(node: Node, data: Data, function: Function) -> View:
     return _elementwise(node, [single(node, data)], activation=function)
 
 
+@operator(*DELICATE, limits="where a table of 256 entries keeps their accuracy")
 @operator(*CLAMPS, *FUNCTIONS)
 def _activation(node: Node) -> Data:
     return activate(node, node.data(), function_of(node, [IDENTITY]))
@@ -122,26 +133,43 @@ def _parametric_relu(node: Node) -> Data:
     return _elementwise(node, [view, positive], [slopes, 1 - slopes])
 
 
-def stated_encoding(node: Node, view: View) -> Encoding:
-    """What a QuantizeLinear or DequantizeLinear says its integers mean."""
+_ONE_SCALE = "8 bits with one scale, which is kept"
+
+
+def grid(node: Node) -> tuple[float, int, int]:
+    """The scale, the zero point and the lowest integer of a QuantizeLinear or DequantizeLinear."""
     scale, zero = node.inputs[1], node.setting(2, "zero_point", np.uint8(0))
-    if scale.size > 1 or zero.dtype not in (np.uint8, np.int8):
+    if isinstance(scale, Data) or isinstance(zero, Data):
+        raise Unsupported("its scale depends on the model's input")
+    dtype = node.result.dtype if node.op == "QuantizeLinear" else node.input_type
+    if scale.size > 1 or dtype not in (np.uint8, np.int8) or not scale.item() > 0:
         raise Unsupported("it does not have one scale and 8 bits")
-    zero = zero.item() - np.iinfo(zero.dtype).min
-    return Encoding(*(np.full(view.map.channels, float(value)) for value in (scale.item(), zero)))
+    return scale.item(), zero.item(), np.iinfo(dtype).min
 
 
-@operator("DequantizeLinear", limits="8 bits with one scale, which is kept")
+def _stated(node: Node, view: View) -> Encoding:
+    scale, zero, lowest = grid(node)
+    return uniform(scale, zero - lowest, view.map.channels)
+
+
+@operator("DequantizeLinear", limits=_ONE_SCALE)
 def _dequantise(node: Node) -> Data:
-    """Of the model's own integer input. After a QuantizeLinear, see ``requantise``."""
-    view = single(node, node.data())
-    encoding, zero = stated_encoding(node, view), node.setting(2, "zero_point", np.uint8(0)).item()
-    return _elementwise(
-        node, [view], encoding.scale, bias=-zero * encoding.scale, encoding=encoding
-    )
+    """Of the model's own integer input. After a QuantizeLinear there is nothing left to do."""
+    view, (scale, zero, _) = single(node, node.data()), grid(node)
+    return _elementwise(node, [view], scale, bias=-zero * scale, encoding=_stated(node, view))
 
 
+@operator(*QLINEAR, limits="constant weights and one scale for each tensor, which is kept")
+@operator(*INTEGER, limits="constant weights; of a DynamicQuantizeLinear too")
+def _integer_form(node: Node) -> Data:
+    """Those that the device can take have become float operators by now."""
+    raise Unsupported("its weights or scales are not constants of the usual kind")
+
+
+@operator("QuantizeLinear", limits=_ONE_SCALE)
 def requantise(node: Node) -> View:
-    """A QuantizeLinear and its DequantizeLinear: a copy whose encoding is given."""
+    """A copy of the real values, whose encoding is given."""
     view = single(node, node.data())
-    return _elementwise(node, [view], encoding=stated_encoding(node, view))
+    return View(
+        node.by_channel((view.map,), view.map.size, encoding=_stated(node, view)), view.index
+    )

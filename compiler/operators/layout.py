@@ -10,7 +10,8 @@ from .node import Data, Misarranged, Mosaic, Node, Unsupported, operator, pair
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
 MOVES = (*_RESHAPES, "Transpose")
-REARRANGES = ("Concat", "Split", "Slice", "Gather")
+REARRANGES = ("Concat", "Split", "Slice", "Gather", "Expand", "SpaceToDepth")
+_WIDEST_GATHER = 8
 
 
 def _maps(data: Data) -> tuple[Map, ...]:
@@ -32,30 +33,60 @@ def _data(maps: tuple[Map, ...], index: np.ndarray) -> Data:
     """Without the maps that the index does not touch."""
     touched = np.histogram(index, _starts(maps) - 0.5)[0]
     used = tuple(map for map, count in zip(maps, touched, strict=True) if count)
-    index = _reindexed(index, maps, used).astype(np.int32)
+    index = np.array(_reindexed(index, maps, used), np.int32)
     return View(used[0], index) if len(used) == 1 else Mosaic(used, index)
 
 
 def _picked(node: Node, data: Data, index: np.ndarray) -> Map:
-    """The map whose NCHW index is ``index``: one that exists, or a copy of some channels."""
-    maps = _maps(data)
-    size = maps[0].size
-    if index.shape != (1, index.shape[1], *size) or any(map.size != size for map in maps):
-        raise Misarranged("its input is not whole channels of maps of one size")
+    """The map whose NCHW index is ``index``: one that exists, or a copy of parts of some.
+
+    Each channel may be any window of a source's, as long as all have the same strides.
+    """
+    maps, size = _maps(data), (index.shape[2], index.shape[3])
     starts, widths = _starts(maps), np.array([map.channels for map in maps])
     first = index[0, :, 0, 0]
     owner = np.searchsorted(starts, first, "right") - 1
-    channel = first - starts[owner]
-    pixels = np.arange(size[0] * size[1]).reshape(size)
-    in_order = first[:, None, None] + widths[owner, None, None] * pixels
-    if np.any(channel >= widths[owner]) or not np.array_equal(index[0], in_order):
-        raise Misarranged("its input is not whole channels of maps of one size")
+    misarranged = Misarranged("its input is not channels of maps, whole or evenly cropped")
+    if len(index) > 1:
+        raise misarranged
+    if len({map.size for map in maps}) > 1:
+        return _picked_apart(node, maps, index, owner)
+
+    (height, width), depth = maps[0].size, widths[owner]
+    pixel, channel = np.divmod(first - starts[owner], depth)
+    corner = np.array(np.divmod(pixel, width))
+    down, across = (index[0, 0, -1, 0], index[0, 0, 0, -1]) - first[0]
+    strides = np.maximum(
+        (down // width, across) // depth[0] // np.maximum(np.subtract(size, 1), 1), 1
+    )
+    rows, columns = (np.arange(size[i]) * strides[i] for i in range(2))
+    in_order = first[:, None, None] + depth[:, None, None] * np.add.outer(rows * width, columns)
+    inside = np.all(np.add(corner.max(axis=1), (rows[-1], columns[-1])) < (height, width))
+    taps = corner - corner.min(axis=1, keepdims=True)
+    if not inside or taps.max() >= _WIDEST_GATHER or not np.array_equal(index[0], in_order):
+        raise misarranged
+
     picks = np.cumsum([0, *widths])[owner] + channel
-    if len(maps) == 1 and np.array_equal(picks, np.arange(widths[0])):
+    if len(maps) == 1 and size == (height, width) and np.array_equal(picks, np.arange(widths[0])):
         return maps[0]
-    weights = np.zeros((1, len(picks), 1, 1, widths.sum()), np.float32)
-    weights[0, np.arange(len(picks)), 0, 0, picks] = 1
-    return node.layer(maps, size, weights, kinds=("Concat" if len(maps) > 1 else "Slice",))
+    window = Window(pair(taps.max(axis=1) + 1, 1), pair(strides, 1), pads=pair(-corner.min(1), 0))
+    weights = np.zeros((1, len(picks), *window.kernel, widths.sum()), np.float32)
+    weights[0, np.arange(len(picks)), taps[0], taps[1], picks] = 1
+    kinds = ("Concat" if len(maps) > 1 else "Slice",)
+    return node.layer(maps, size, weights, window=window, kinds=kinds)
+
+
+def _picked_apart(node: Node, maps: tuple[Map, ...], index: np.ndarray, owner: np.ndarray) -> Map:
+    """A layer's sources have one size, so maps that differ are cropped before they are joined."""
+    parts: list[Map] = []
+    joined = np.empty_like(index)
+    for number in np.unique(owner):
+        part = _data(maps, index[:, owner == number])
+        if not isinstance(part, View):
+            raise Misarranged("a channel of its input comes from several maps")
+        parts.append(_picked(node, part, part.index))
+        joined[:, owner == number] = channels_first(parts[-1]) + _starts(tuple(parts))[-2]
+    return _picked(node, Mosaic(tuple(parts), joined), joined)
 
 
 def spatial(node: Node, data: Data) -> Map:
@@ -94,6 +125,8 @@ def single(node: Node, data: Data) -> View:
 @operator(*_RESHAPES)
 def _reshape(node: Node) -> Data:
     data = node.data()
+    if node.op == "Dropout" and node.setting(2, "training_mode"):
+        raise Unsupported("it is in training mode")
     return replace(data, index=data.index.reshape(node.result.shape))
 
 
@@ -111,34 +144,18 @@ def _transpose(node: Node) -> Data:
 
 
 @operator("Concat", limits="of tensors that all depend on the input")
-@operator(*REARRANGES[1:], limits="with constant indices")
+@operator(
+    *REARRANGES[1:],
+    limits="with constant indices; the next layer gathers channels, and crops evenly",
+)
 def _rearrange(node: Node) -> list[Data]:
     """The operator itself moves the indices, so every opset's spelling works."""
     parts = node.inputs if node.op == "Concat" else [node.data()]
     if not all(isinstance(part, Data) for part in parts) or not node.result.size:
         raise Unsupported("a part of it is constant or empty")
     maps = tuple(dict.fromkeys(map for part in parts for map in _maps(part)))
-    indices = [_reindexed(part.index, _maps(part), maps).astype(np.float64) for part in parts]
+    indices = [np.array(_reindexed(part.index, _maps(part), maps), float) for part in parts]
     moved = node.evaluate([*indices, *node.inputs[len(parts) :]])
     if not all(index.size for index in moved):
         raise Unsupported("a part of it is constant or empty")
     return [_data(maps, index.astype(np.int64)) for index in moved]
-
-
-@operator("Pad", limits="zeros around height and width")
-def _pad(node: Node) -> Data:
-    data = node.data()
-    amounts = np.reshape(node.setting(1, "pads"), (2, -1))
-    zeros = node.attributes.get("mode", b"constant") == b"constant" and not node.setting(2, "value")
-    if not zeros or amounts.min() < 0 or node.setting(3, "axes") is not None:
-        raise Unsupported("it does not simply add zeros")
-    if not amounts.any():
-        return data
-    last = data.index.ndim == 4 and amounts[:, 1].any() and not amounts[:, 3].any()
-    axes = slice(1, 3) if last else slice(2, None)
-    if amounts.sum() != amounts[:, axes].sum():
-        raise Unsupported("it pads the channels")
-    source = spatial(node, replace(data, index=data.index.transpose(0, 3, 1, 2)) if last else data)
-    window = Window(pads=pair(amounts[0, axes], 0))
-    padded = node.by_channel((source,), pair(node.result.shape[axes], 1), window=window)
-    return node.view(padded, channels_last if last else channels_first)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Node:
     name: str
     inputs: list[Any]
     attributes: dict[str, Any]
+    input_type: np.dtype
+    """Of the first input."""
     result_name: str
     result: np.ndarray
     evaluate: Callable[[list[Any]], list[np.ndarray]]
@@ -107,6 +109,7 @@ def pair(values: Any, fill: int) -> Pair:
 
 
 Lower = Callable[[Node], Data | list[Data]]
+F = TypeVar("F", bound=Lower)
 
 
 @dataclass(frozen=True)
@@ -118,8 +121,8 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, limits: str = "") -> Callable[[Lower], Lower]:
-    def add(lower: Lower) -> Lower:
+def operator(*names: str, limits: str = "") -> Callable[[F], F]:
+    def add(lower: F) -> F:
         OPERATORS.update(dict.fromkeys(names, Operator(lower, limits)))
         return lower
 

@@ -6,6 +6,7 @@ from ..graph import Window
 from ..maps import Map, Pair, View
 from .layout import single, spatial
 from .node import Data, Node, Unsupported, operator, pair
+from .resampling import resample
 
 
 def _pool(node: Node, source: Map, window: Window, size: Pair) -> Map:
@@ -14,8 +15,7 @@ def _pool(node: Node, source: Map, window: Window, size: Pair) -> Map:
     return node.by_channel((source,), size, 1 / np.prod(window.kernel), window=window)
 
 
-@operator("MaxPool", limits="1-D or 2-D")
-@operator("AveragePool", limits="1-D or 2-D; padding must count towards the average")
+@operator("MaxPool", "AveragePool", limits="1-D or 2-D")
 def _windowed_pool(node: Node) -> Data:
     source, get = spatial(node, node.data()), node.attributes.get
     window, size = node.window(source, get("kernel_shape"))
@@ -24,7 +24,7 @@ def _windowed_pool(node: Node) -> Data:
         ends = np.add(source.size, pair(get("pads", [])[node.result.ndim - 2 :], 0))
         beyond = get("ceil_mode", 0) and any(window.reach(i, size[i]) > ends[i] for i in range(2))
         if beyond or not get("count_include_pad", 0):
-            raise Unsupported("its divisor changes at the edges")
+            return resample(node)  # its divisor changes at the edges
     return node.view(_pool(node, source, window, size))
 
 
