@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cnnc.hw.config import EngineConfig
-from cnnc.hw.isa import MANTISSA_POINT
 
-from .jobs import DoesNotFit, Job, Tap
+from .jobs import DoesNotFit, Job, Kernel, Tap
 from .maps import Map, Pair
-from .placement import Placement, ceil_div
+from .placement import Placement, Region, ceil_div
 
 
 class Axis(NamedTuple):
@@ -80,7 +79,7 @@ class Mask:
         # Rows are written a period at a time, so the last may be spare.
         period = self.axes[0].period
         map = Map("mask", ceil_div(self.size[0], period) * period, self.size[1], 1)
-        return Placement(map=map, lanes=lanes, depth=1)
+        return Placement(map=map, region=Region(map), lanes=lanes, depth=1, rows=map.height)
 
     def job(self, config: EngineConfig, placements: dict["Mask", Placement], *, marks: bool) -> Job:
         """A group for each row of the period. With no sources, it clears the mask."""
@@ -100,25 +99,22 @@ class Mask:
         )
         row_stride = down.stride * down.period // down.unit
         height, width = (self.sources or (self,))[0].size
-        constants = {"bias": 0, "mantissa": 1 << MANTISSA_POINT, "shift": 0}
+        taps = tuple(
+            Tap(source.address - first.address + row * first.row_pitch + byte, row, byte)
+            for source, row, byte in product(sources, rows, chunks)
+        )
         return Job(
-            config=config,
+            kernel=Kernel.plain(config, taps, weights.reshape(down.period, lanes, -1, lanes)),
             rows=target.map.height // down.period,
             columns=ceil_div(self.size[1], lanes),
-            taps=[
-                Tap(source.address - first.address + row * first.row_pitch + byte, row, byte)
-                for source, row, byte in product(sources, rows, chunks)
-            ],
-            weights=weights.reshape(down.period, lanes, -1, lanes).astype(np.int8),
-            channels={
-                name: np.full((down.period, lanes), value) for name, value in constants.items()
-            },
+            taps=taps,
             fields={
                 "target": target.address // lanes,
                 "target_column": 1,
                 "target_row": down.period * target.row_pitch // lanes,
                 "target_group": target.row_pitch // lanes,
                 "source": first.address,
+                "source_group": 0,
                 "source_column": lanes * across.stride // across.unit,
                 "source_row": row_stride * first.row_pitch,
                 "row_stride": row_stride,

@@ -19,7 +19,7 @@ from .options import Options
 from .passes import simplify
 from .quantiser import Inaccurate, Quantised, needs_samples, quantise
 from .ranges import input_encoding, uniform
-from .schedule import Schedule, schedule
+from .schedule import Schedule, link_prices, schedule
 from .tracing import trace
 
 FEWEST_SAMPLES = 8
@@ -52,7 +52,7 @@ class Model:
     @cached_property
     def schedule(self) -> Schedule:
         """Derived, never stored, so that a folder outlives the engine that it was compiled for."""
-        return schedule(self.board.engine, self.quantised.graph)
+        return schedule(self.board.engine, self.quantised.graph, link_prices(self.options))
 
 
 class FloatModel:

@@ -1,46 +1,33 @@
-"""The schedule of a frame: one stage if the model fits, else stages that page through the host."""
+"""The schedule of a frame: the stages that the host puts the board through."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import BadInput
 
+from .bands import copy_kernel
 from .graph import FixedLayer, Graph
-from .host import HostStep
-from .jobs import DoesNotFit
-from .maps import Map
-from .placement import ceil_div
-from .skipping import SkipPlan, plan_skipping
-from .stage import Stage, plan_stage
+from .layout import Layout
+from .network import Network
+from .options import Options
+from .runs import Planner
+from .skipping import SkipPlan, plan_masks
+from .spans import ETHERNET, Prices
+from .stage import Page, Room, Stage, weight_bytes
 
+_DEAREST_HOLDING = 1.05
+"""A frame that is all new may take so much longer for being held."""
 
-@dataclass(frozen=True)
-class Region:
-    """The part of the model's ``map``, from that row and channel on, that a stage's map holds."""
+_ROUND_TRIP_S, _UART_ROUND_TRIP_S = 1e-4, 2e-3
+"""Guesses. A USB adapter holds a reply for 1 to 16 ms."""
 
-    map: Map
-    row: int = 0
-    channel: int = 0
-
-    def index(self, part: Map) -> tuple[slice, slice, slice]:
-        rows = slice(self.row, self.row + part.height)
-        return rows, slice(None), slice(self.channel, self.channel + part.channels)
-
-
-@dataclass(frozen=True, eq=False)
-class Page:
-    """A stage, and what its maps are parts of. Those not in ``regions`` are whole."""
-
-    stage: Stage
-    regions: dict[Map, Region]
-
-    def region(self, part: Map) -> Region:
-        return self.regions.get(part, Region(part))
+_FIRST_SQUEEZE = 64
 
 
 class Traffic(NamedTuple):
@@ -52,150 +39,131 @@ class Traffic(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    config: EngineConfig
-    input: Map
-    pages: tuple[Page, ...]
-    steps: dict[Map, HostStep]
-    """What the host runs to get each map that a page reads and no page makes."""
+    planner: Planner
+    layout: Layout
+    stages: Sequence[Stage]
 
     @property
+    def config(self) -> EngineConfig:
+        return self.planner.network.config
+
+    @property
+    def graph(self) -> Graph[FixedLayer]:
+        return self.planner.network.graph
+
+    @property
+    def pages(self) -> list[Page]:
+        """Of weights. A single one is loaded just once."""
+        return list(dict.fromkeys(stage.weights for stage in self.stages))
+
+    @cached_property
     def paged(self) -> bool:
-        return len(self.pages) > 1
+        """Whether weights or inner maps cross the link in each frame."""
+        read = {part.region.map for stage in self.stages for part in stage.reads}
+        used = {part.region.map for stage in self.stages for part in stage.writes}
+        used |= {map for step in self.graph.steps for map in step.sources}
+        return len({(x.weights, x.tables) for x in self.stages}) > 1 or bool(read & used)
 
-    @property
+    @cached_property
     def cycles(self) -> int:
-        return sum(page.stage.routine.cycles for page in self.pages)
+        return sum(stage.routine.cycles for stage in self.stages)
 
-    @property
+    @cached_property
     def traffic(self) -> Traffic:
         """Of one whole frame, once the model is loaded."""
         sent = read = 0
-        for stage in (page.stage for page in self.pages):
-            sent += sum(stage.placements[map].size for map in stage.inputs)
-            sent += self.paged * (len(stage.image.weights) + len(stage.image.program))
-            read += sum(stage.placements[map].size for map in stage.graph.outputs)
+        for index, stage in enumerate(self.stages):
+            sent += sum(x.size for x in stage.pages if x not in self.stages[index - 1].pages)
+            sent += sum(part.link_bytes for part in stage.writes)
+            read += sum(part.link_bytes for part in stage.reads)
         return Traffic(sent, read)
+
+    @property
+    def price(self) -> float:
+        """The time of a whole frame with its link, in cycles."""
+        return self.cycles + np.dot(self.planner.prices, (*self.traffic, len(self.stages)))
 
     def layer_cycles(self) -> Counter[str]:
         """By the name of the layer's output."""
         cycles: Counter[str] = Counter()
-        for page in self.pages:
-            for layer, jobs in zip(page.stage.graph.layers, page.stage.jobs, strict=True):
-                cycles[layer.output.name] += sum(job.cycles() for job in jobs)
+        shapes = self.planner.network.shapes
+        for job in (job for stage in self.stages for job in stage.jobs):
+            if job.layer:
+                cycles[shapes[job.layer.output].region.map.name] += job.cycles()
         return cycles
 
     def listing(self) -> list[dict[str, Any]]:
         """For each stage, its memory map and its instructions."""
-        return [page.stage.listing() for page in self.pages]
+        return [stage.listing() for stage in self.stages]
 
     @cached_property
     def skipping(self) -> SkipPlan | None:
-        """The plan for video. A paged model leaves no room to keep anything between frames."""
-        return None if self.paged or self.steps else plan_skipping(self.pages[0].stage)
+        """The plan for video, if the frame can stay on chip beside the whole model.
+
+        With room for masks too it spares the engine work, and without it still spares the link.
+        """
+        network = self.planner.network
+        sliced = list(self.graph.layers) != network.layers
+        if self.paged or self.graph.steps or sliced or not self.stages:
+            return None
+        held = network.shapes[self.graph.input].size + 2 * self.config.lanes
+        room = replace(_on_chip(network), held=held)
+        unbanded = len(self.stages) == 1 and all(run.bands == 1 for run in self.layout.runs)
+        if unbanded and (masked := plan_masks(network, self.layout.runs, room)):
+            return masked
+        plan = _fit(self.planner, room, spills=False)
+        if plan and len(plan.stages) == 1 and plan.price <= _DEAREST_HOLDING * self.price:
+            return SkipPlan(plan.stages[0])
+        return None
 
 
-def schedule(config: EngineConfig, graph: Graph[FixedLayer]) -> Schedule:
-    steps = {step.output: step for step in graph.steps}
-    for_host = {*graph.outputs, *(map for step in graph.steps for map in step.sources)}
-    # A stage ends where the host has work to do.
-    order = graph.in_order()
-    after_host = {b for a, b in pairwise(order) if isinstance(a, HostStep)}
-    breaks = [index for index, layer in enumerate(graph.layers) if layer in after_host]
-
-    def stage(first: int, end: int) -> Stage:
-        later = {*for_host, *(map for layer in graph.layers[end:] for map in layer.sources)}
-        layers = graph.layers[first:end]
-        outputs = tuple(layer.output for layer in layers if layer.output in later)
-        return plan_stage(config, Graph(graph.input, layers, outputs))
-
-    pages: list[Page] = []
-    first = 0
-    while first < len(graph.layers):
-        # Bisect for the most layers that fit, trying all of them first.
-        end = next((index for index in breaks if index > first), len(graph.layers))
-        fits, best, too_many = first, None, end + 1
-        while fits + 1 < too_many:
-            try:
-                fits, best = end, stage(first, end)
-            except DoesNotFit:
-                too_many = end
-            end = (fits + too_many) // 2
-        pages += [Page(best, {})] if best else _split(config, graph.layers[first])
-        first = max(fits, first + 1)
-    return Schedule(config, graph.input, tuple(pages), steps)
+def link_prices(options: Options) -> Prices:
+    trip = _UART_ROUND_TRIP_S if options.link == "uart" else _ROUND_TRIP_S
+    seconds = options.link_seconds(1, 0, 0), options.link_seconds(0, 1, 1), trip
+    return Prices(*(time * options.target.clock_mhz * 1e6 for time in seconds))
 
 
-def _split(config: EngineConfig, layer: FixedLayer) -> list[Page]:
-    """Pages for bands of rows and slices of channels of a layer that is too large alone."""
-    rows, channels = layer.output.height, layer.output.channels
-    # A slice is whole words of a dense layer, and whole groups or a part of one in any other.
-    per_group = channels // layer.groups
-    sizes = list(range(config.lanes, channels, config.lanes))
-    if layer.groups > 1 and not layer.depthwise:
-        sizes = [n for n in range(1, channels) if n % per_group == 0 or per_group % n == 0]
-    while True:
-        try:
-            return list(_parts(config, layer, rows, channels))
-        except DoesNotFit as limit:
-            heavy = layer.weights[:, :channels].size > config.segment_bytes * 3 // 4
-            smaller = [size for size in sizes if size < channels]
-            if smaller and (heavy or rows == 1):
-                channels = min(smaller, key=lambda size: abs(2 * size - channels))
-            elif rows > 1:
-                rows = ceil_div(rows, 2)
-            else:
-                raise BadInput(
-                    f"one row of layer {layer.name!r} is too large for the engine: {limit}; "
-                    "use a smaller input or a narrower layer"
-                ) from None
+def schedule(config: EngineConfig, graph: Graph[FixedLayer], prices: Prices = ETHERNET) -> Schedule:
+    """Keeps weights and inner maps on chip if it can, and otherwise pages what costs least."""
+    network = Network(config, graph)
+    planner, on_chip = Planner(network, prices), _on_chip(network)
+    if plan := _fit(planner, on_chip, spills=False):
+        return plan
+    paging = Room.paging(config, network.jobs)
+    plans = [_fit(planner, replace(paging, resident=x), spills=True) for x in (on_chip.resident, 0)]
+    if not any(plans):
+        raise BadInput("its maps are too large for the engine; pass a smaller --input-shape")
+    return min(filter(None, plans), key=lambda plan: plan.price)
 
 
-def _parts(config: EngineConfig, layer: FixedLayer, rows: int, channels: int) -> Iterator[Page]:
-    whole = layer.output
-    for channel in range(0, whole.channels, channels):
-        for row in range(0, whole.height, rows):
-            size = (
-                min(rows, whole.height - row),
-                whole.width,
-                min(channels, whole.channels - channel),
-            )
-            part, regions = _part(layer, Map(whole.name, *size), Region(whole, row, channel))
-            graph = Graph(part.sources[0], (part,), (part.output,))
-            yield Page(plan_stage(config, graph), regions)
+def _on_chip(network: Network) -> Room:
+    """For all of the weights. Finding equal ones is not worth it if they are far too many."""
+    config, weights = network.config, sum(job.kernel.size for job in network.jobs)
+    if weights < 4 * config.memory_bytes:
+        weights = weight_bytes(network.jobs)
+    return Room(config, 0, weights + copy_kernel(config).size).with_program(network.jobs)
 
 
-def _part(layer: FixedLayer, output: Map, region: Region) -> tuple[FixedLayer, dict[Map, Region]]:
-    """The layer that makes just ``output``, from just what that reaches."""
-    window, pool, source = layer.window, layer.pool, layer.sources[0]
-    first_sum = region.row * pool.strides[0] - pool.pads[0]
-    sums_end = pool.reach(0, region.row + output.height)
-    top = first_sum * window.strides[0] - window.pads[0]
-    spread = layer.spread[0]
-    first_row = min(max(ceil_div(top, spread), 0), source.height - 1)
-    height = max(min(ceil_div(window.reach(0, sums_end), spread), source.height) - first_row, 1)
-
-    per_group, inputs = layer.output.channels // layer.groups, layer.weights.shape[-1]
-    first_input, groups = region.channel // per_group * inputs, ceil_div(output.channels, per_group)
-    sources = tuple(
-        Map(map.name, height, map.width, map.channels if layer.joins else groups * inputs)
-        for map in layer.sources
-    )
-    wholes = (Region(map, first_row, first_input) for map in layer.sources)
-    regions = dict(zip(sources, wholes, strict=True))
-    chosen = slice(region.channel, region.channel + output.channels)
-    part = replace(
-        layer,
-        sources=sources,
-        output=output,
-        groups=groups,
-        # A padded pool follows an identity, so its padding can move to the window.
-        window=replace(window, pads=(first_row * spread - top, window.pads[1])),
-        pool=replace(pool, pads=(0, pool.pads[1])),
-        sum_size=(sums_end - first_sum, layer.sum_size[1]),
-        pad=layer.pad[first_input:][: groups * inputs],
-        weights=layer.weights[:, chosen],
-        bias=layer.bias[chosen],
-        mantissa=layer.mantissa[chosen],
-        shift=layer.shift[chosen],
-    )
-    return part, regions | {output: region}
+def _fit(planner: Planner, room: Room, *, spills: bool) -> Schedule | None:
+    """Plans with less and less room wherever the maps turn out not to fit."""
+    network = planner.network
+    if room.for_maps(0) <= 0:
+        return None
+    squeezed = np.zeros(len(network.layers), int)
+    for attempt in range(network.config.memory_bytes.bit_length()):
+        if (runs := planner.plan(room, squeezed, spills=spills)) is None:
+            break
+        layout = Layout(network, runs, room)
+        # Bands lengthen the program, and a job that is split by groups has a little more weights.
+        real = room if spills else room.with_program(layout.jobs)
+        extra = max(weight_bytes(layout.jobs) - room.resident, 0) if room.resident else 0
+        real = replace(real, resident=room.resident + extra)
+        limits = (real.for_maps(run.weights + extra) for run in runs)
+        excess = [end - limit for end, limit in zip(layout.ends, limits, strict=True)]
+        if max(excess, default=0) <= 0:
+            return Schedule(planner, layout, layout.link(real))
+        for run, more in zip(runs, excess, strict=True):
+            if more > 0:
+                step = _FIRST_SQUEEZE << attempt
+                squeezed[run.first : run.end] += step + min(more, step << attempt)
+    return None

@@ -2,26 +2,28 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cnnc.hw.config import BATCH_SIZES, MASK_WORDS, EngineConfig
+from cnnc.hw.config import BATCH_SIZES, MASK_WORDS
 
-from .graph import FixedLayer, Graph
 from .jobs import DoesNotFit, Job
+from .layout import Layout
 from .maps import Map
 from .masks import Mask
-from .placement import Placement, allocate, ceil_div, end_address, shapes
+from .network import Network
+from .placement import Placement, ceil_div
 from .reach import Reach, evaluate
-from .stage import Routine, Stage, link, routine, tile
+from .runs import Run
+from .stage import Room, Routine, Stage, weight_bytes
 
 
 @dataclass(frozen=True, eq=False)
-class SkipPlan:
-    """``stage.routine`` runs a whole frame. After it, ``update`` gives one for a change."""
+class Masking:
+    """The routine that computes only what the marked tiles reach."""
 
-    stage: Stage
     resident: frozenset[Map]
     tiles: Placement
     """Where the host marks the tiles that it wrote. The engine clears them."""
@@ -40,6 +42,14 @@ class SkipPlan:
         cycles = self._routine.cycles + sum(job.cycles(*walks[mask]) for job, mask in self._masked)
         positions = {map: known[mask] for map, mask in self.computed.items() if mask}
         return replace(self._routine, cycles=cycles), positions
+
+
+@dataclass(frozen=True, eq=False)
+class SkipPlan:
+    """``stage`` runs a whole frame, which stays on chip. After it, ``masking`` may do less."""
+
+    stage: Stage
+    masking: Masking | None = None
 
 
 def _walk(wanted: np.ndarray, lanes: int) -> tuple[int, int, int, int]:
@@ -65,29 +75,23 @@ def _typical_change(size: tuple[int, int]) -> np.ndarray:
 
 
 class _Planner:
-    def __init__(self, dense: Stage, *, mask_words: int) -> None:
-        self._mask_words = mask_words
-        self.graph: Graph[FixedLayer] = dense.graph
-        self.config: EngineConfig = dense.jobs[0][0].config
-        self.shapes = shapes(self.graph, [self.graph.input], self.config.lanes)
+    def __init__(self, network: Network, runs: Sequence[Run], room: Room, mask_words: int) -> None:
+        self.network, self._runs, self._room, self._mask_words = network, runs, room, mask_words
+        self.graph, self.config, self.shapes = network.graph, network.config, network.shapes
         self.reach = Reach(self.graph, self.shapes)
         self._known = {self.reach.tiles: _typical_change(self.reach.tiles.size)}
         self._dense_cycles = {
-            layer.output: sum(job.cycles() for job in jobs)
-            for layer, jobs in zip(self.graph.layers, dense.jobs, strict=True)
+            tiler.layer.output: sum(job.cycles() for job in tiler.whole) for tiler in network.tilers
         }
         # A mask covers one walk of the whole map, which is not how these are computed.
         self._unmaskable = {
             layer.output
-            for layer, jobs in zip(self.graph.layers, dense.jobs, strict=True)
+            for layer, tiler in zip(network.layers, network.tilers, strict=True)
             if layer.spread != (1, 1)
             or 0 in layer.window.strides
-            or any(job.rows != layer.output.height for job in jobs)
+            or any(job.rows != layer.output.height for job in tiler.whole)
         }
-        segment = self.config.weights_alignment
-        self._room = (
-            self.config.memory_bytes - ceil_div(len(dense.image.weights), segment) * segment
-        )
+        self._most_maps = room.for_maps(weight_bytes(network.jobs))
 
     def best(self) -> SkipPlan | None:
         """Starts with every map resident, and gives up those that save least for their size."""
@@ -140,42 +144,45 @@ class _Planner:
         return placements
 
     def _plan(self, resident: frozenset[Map]) -> SkipPlan:
-        config, graph, tiles = self.config, self.graph, self.reach.tiles
+        config, tiles = self.config, self.reach.tiles
         computed = self._computed(resident)
         used = set(computed.values())
         derived = self.reach.derived(used)
         masks = self._place_masks([*derived, tiles], used)
-        start = end_address(masks.values())
-        placements = allocate(graph, self.shapes, kept=resident | {graph.input}, start=start)
-        if (maps_end := end_address(placements.values())) > self._room:
-            raise DoesNotFit("its resident maps leave no room for the weights")
+        start = max(mask.address + mask.size for mask in masks.values())
+        crowded = DoesNotFit("its resident maps leave no room for the weights")
+        if start + sum(self.shapes[map].size for map in resident) > self._most_maps:
+            raise crowded
+        layout = Layout(self.network, self._runs, self._room, kept=resident, start=start)
+        if max(layout.ends) > self._most_maps:
+            raise crowded
 
-        jobs, tables = tile(config, graph, placements)
-        whole = [job for layer in jobs for job in layer]
         # Clearing the tiles also gives the last mask time to land before a walker reads it.
         update = [mask.job(config, masks, marks=mask in used) for mask in (*derived, tiles)]
         masked = []
-        for layer, layer_jobs in zip(graph.layers, jobs, strict=True):
-            mask = computed[layer.output]
-            for job in layer_jobs:
-                if mask:
-                    place = {"mask": masks[mask].address, "mask_row": masks[mask].row_pitch}
-                    fields = {name: value // config.lanes for name, value in place.items()}
-                    job = replace(job, fields=job.fields | fields | {"masked": 1})
-                    masked.append((job, mask))
-                update.append(job)
+        for job in layout.jobs:
+            if job.layer and (mask := computed[job.layer.output]):
+                place = {"mask": masks[mask].address, "mask_row": masks[mask].row_pitch}
+                fields = {name: value // config.lanes for name, value in place.items()}
+                job = replace(job, fields=job.fields | fields | {"masked": 1})
+                masked.append((job, mask))
+            update.append(job)
 
-        image = link(config, whole + update, tables, maps_end=maps_end)
-        fixed = routine(update, entry=sum(job.program_words for job in whole))
+        room = self._room.with_program([*layout.jobs, *update])
+        if max(layout.ends) > room.for_maps(weight_bytes(update)):
+            raise crowded
+        whole, *others = layout.link(room, update)
+        if [stage.pages for stage in others] != [whole.pages]:
+            raise DoesNotFit("its two routines do not fit together")
+        fixed = others[0].routine
         fixed = replace(fixed, cycles=fixed.cycles - sum(job.cycles() for job, _ in masked))
-        stage = Stage(graph, (graph.input,), placements, jobs, image)
-        return SkipPlan(stage, resident, masks[tiles], computed, [tiles, *derived], fixed, masked)
+        masking = Masking(resident, masks[tiles], computed, [tiles, *derived], fixed, masked)
+        return SkipPlan(whole, masking)
 
 
-def plan_skipping(dense: Stage) -> SkipPlan | None:
-    """None if not even the held frame fits beside the whole model.
-
-    Masks take memory too, so fewer and at last none are tried, which still spares the link.
-    """
-    plans = (_Planner(dense, mask_words=words).best() for words in (MASK_WORDS, MASK_WORDS // 4, 0))
-    return next(filter(None, plans), None)
+def plan_masks(network: Network, runs: Sequence[Run], room: Room) -> SkipPlan | None:
+    """For ``runs`` of whole layers. Masks take memory, so if need be fewer are tried."""
+    sizes = MASK_WORDS, MASK_WORDS // 4
+    return next(
+        filter(None, (_Planner(network, runs, room, words).best() for words in sizes)), None
+    )

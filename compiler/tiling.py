@@ -1,15 +1,18 @@
 """Cuts a layer into jobs: which words of its sources each group of lanes reads, and with what."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import cached_property
+from itertools import cycle, product, repeat
+from typing import Any
 
 import numpy as np
 
 from cnnc.hw.config import EngineConfig
 
-from .graph import FixedLayer, Window
-from .jobs import Job, Tap
-from .maps import Map
+from .graph import FixedLayer, Layer, Window
+from .jobs import IDENTITY_TABLE, Job, Kernel, Tap
+from .maps import Map, Pair
 from .placement import Placement, ceil_div
 
 
@@ -22,7 +25,24 @@ class _Group:
     """They count through one source after another."""
 
 
-class Tiler:
+@dataclass(frozen=True)
+class _Series:
+    """Groups whose sources move on evenly, by ``move`` planes, so that one job does them all."""
+
+    groups: list[_Group]
+    move: int
+    kernel: Kernel
+    stacked: bool = False
+    """A global pool has one position in each group. Groups with equal weights become rows."""
+
+    @cached_property
+    def apart(self) -> list["_Series"]:
+        kernels = (self.kernel.part(slice(i, i + 1)) for i in range(self.kernel.groups))
+        pairs = zip(self.groups, cycle(kernels))
+        return [_Series([group], 0, kernel) for group, kernel in pairs]
+
+
+class _Phase:
     """A position is one word of the output: one pixel, or several side by side if it is narrow.
 
     In memory a row of the window is a run of bytes, so narrow sources fill the lanes with
@@ -30,10 +50,12 @@ class Tiler:
     """
 
     def __init__(
-        self, config: EngineConfig, layer: FixedLayer, sources: list[Placement], target: Placement
+        self, config: EngineConfig, whole: FixedLayer, shapes: Mapping[Map, Placement], phase: Pair
     ) -> None:
-        self.config, self.layer, self.sources, self.target = config, layer, sources, target
-        self.source = source = sources[0]
+        self.config, self.whole, self.phase = config, whole, phase
+        self.layer = layer = whole if whole.spread == (1, 1) else _phase(whole, *phase)
+        self.sources = sources = [shapes[source] for source in whole.sources]
+        self.source, self.target = source, target = sources[0], shapes[whole.output]
         window, lanes = layer.window, config.lanes
         self.fold = lanes // target.depth
         self.strides = [window.strides[i] * layer.pool.strides[i] for i in range(2)]
@@ -48,33 +70,35 @@ class Tiler:
         self.chunk = lanes - lanes % 3 if source.depth == 3 and np.ptp(layer.pad) else lanes
         self.chunks = np.unique(used // self.chunk)
 
-        self.plane_offsets = [
-            placement.address - source.address + plane * source.plane_pitch
-            for placement in sources
-            for plane in range(placement.planes)
-        ]
+        self.planes = [(i, plane) for i, x in enumerate(sources) for plane in range(x.planes)]
         # Where each input channel lies, by term: its plane times the depth, plus its byte.
         firsts = np.cumsum([0, *(placement.planes * source.depth for placement in sources)])
         places = [
             first + np.arange(p.map.channels) for first, p in zip(firsts, sources, strict=False)
         ]
         self.places = np.concatenate(places).reshape(len(layer.weights), -1)
-        self.picks = layer.picks
+        self.picks, self.sums, self.pad = (
+            layer.picks,
+            self._sums(),
+            np.resize(layer.pad, 3).tolist(),
+        )
+        self.table = IDENTITY_TABLE if layer.table is None else layer.table.tobytes()
 
-    def jobs(self, table: int) -> list[Job]:
-        """One job for each series of groups whose sources move on evenly."""
         runs: list[list[_Group]] = []
-        for group in map(self._group, range(self.target.planes)):
+        for group in map(self._group, range(target.planes)):
             if runs and self._continues(runs[-1], group):
                 runs[-1].append(group)
             else:
                 runs.append([group])
-        return [self._job(run, table) for run in runs]
+        self.series = [self._series(groups) for groups in runs]
 
     def _channels(self, group: int) -> np.ndarray:
         """The output channel of each lane. Spare lanes repeat the last one."""
-        byte = group * self.config.lanes + np.arange(self.config.lanes) % self.target.depth
+        byte = self._bytes(group)
         return np.minimum(byte // self.target.value_bytes, self.layer.output.channels - 1)
+
+    def _bytes(self, group: int) -> np.ndarray:
+        return group * self.target.depth + np.arange(self.config.lanes) % self.target.depth
 
     def _places(self, channels: np.ndarray) -> np.ndarray:
         """Term, lane, input: where the source channels lie that each lane's weights apply to."""
@@ -91,7 +115,8 @@ class Tiler:
 
     def _moves(self, before: _Group, after: _Group) -> set[int]:
         pairs = zip(before.planes, after.planes, strict=True)
-        return {self.plane_offsets[new] - self.plane_offsets[old] for old, new in pairs}
+        same = (self.planes[old][0] == self.planes[new][0] for old, new in pairs)
+        return set(np.subtract(after.planes, before.planes).tolist()) if all(same) else {-1}
 
     def _continues(self, run: list[_Group], group: _Group) -> bool:
         if len(group.planes) != len(run[0].planes):
@@ -110,7 +135,7 @@ class Tiler:
         chunk, place = np.divmod(pixel * depth + byte, self.chunk)
 
         # Planes that the group does not read go to a spare slot at the end.
-        slots = np.full(len(self.plane_offsets), -1)
+        slots = np.full(len(self.planes), -1)
         slots[group.planes] = range(len(group.planes))
         shape = (lanes, len(group.planes) + 1, len(self.chunks), lanes, weights.shape[2])
         tiles = np.zeros(shape, np.int8)
@@ -118,86 +143,140 @@ class Tiler:
         tiles[where] = weights.transpose(0, 1, 3, 4, 2)
         return tiles[:, :-1].transpose(0, 1, 4, 2, 3).reshape(lanes, -1, lanes)
 
-    def _tap(self, row: int, byte: int, offset: int = 0) -> Tap:
-        return Tap(offset + row * self.source.row_pitch + byte, row, byte)
-
-    def _taps(self, planes: list[int]) -> list[Tap]:
-        window = self.layer.window
-        return [
-            self._tap(
-                row * window.dilations[0] - window.pads[0],
-                chunk * self.chunk - window.pads[1] * self.source.depth,
-                self.plane_offsets[plane],
-            )
-            for plane, row, chunk in product(planes, range(window.kernel[0]), self.chunks.tolist())
-        ]
+    def _taps(self, group: _Group, sources: list[Placement], above: int = 0) -> tuple[Tap, ...]:
+        """The test for padding counts rows from ``above`` the first position's own."""
+        window, first = self.layer.window, sources[0]
+        starts = (
+            sources[index].address - first.address + plane * sources[index].plane_pitch
+            for index, plane in (self.planes[plane] for plane in group.planes)
+        )
+        rows = (row * window.dilations[0] - window.pads[0] for row in range(window.kernel[0]))
+        places = (self.chunks * self.chunk - window.pads[1] * first.depth).tolist()
+        return tuple(
+            Tap(start + row * first.row_pitch + byte, row + above, byte)
+            for start, row, byte in product(starts, rows, places)
+        )
 
     def _sums(self) -> tuple[Tap, ...]:
-        pool, strides = self.layer.pool, self.layer.window.strides
+        pool, strides, source = self.layer.pool, self.layer.window.strides, self.source
         rows, columns = (
             [(tap * pool.dilations[i] - pool.pads[i]) * strides[i] for tap in range(pool.kernel[i])]
             for i in range(2)
         )
-        return tuple(self._tap(y, x * self.source.depth) for y, x in product(rows, columns))
+        places = product(rows, (column * source.depth for column in columns))
+        return tuple(Tap(row * source.row_pitch + byte, row, byte) for row, byte in places)
 
-    def _job(self, run: list[_Group], table: int) -> Job:
-        layer, source, target, lanes = self.layer, self.source, self.target, self.config.lanes
-        first = run[0]
-        rows, columns = layer.output.height, ceil_div(layer.output.width, self.fold)
-        # A stride that is never taken may be too large for its field.
-        row_stride = self.strides[0] * (rows > 1)
-        channels = np.array([self._channels(group.index) for group in run])
+    def _series(self, groups: list[_Group]) -> _Series:
+        layer, target, first = self.layer, self.target, groups[0]
+        channels = np.array([self._channels(group.index) for group in groups])
         constants = {name: getattr(layer, name)[channels] for name in ("bias", "mantissa", "shift")}
         if layer.macs:  # spare lanes give zeros, which cost almost nothing on the link
-            byte = np.add.outer(
-                [group.index * lanes for group in run], np.arange(lanes) % target.depth
-            )
+            byte = np.array([self._bytes(group.index) for group in groups])
             constants["mantissa"] *= byte < target.value_bytes * layer.output.channels
-        return Job(
-            config=self.config,
-            rows=rows,
-            columns=columns,
-            taps=self._taps(first.planes),
-            sums=self._sums(),
-            weights=np.array([self._weights(group) for group in run]),
-            channels=constants,
-            fields={
-                "target": (target.address + first.index * target.plane_pitch) // lanes,
-                "target_column": 1,
-                "target_row": target.row_pitch // lanes,
+        weights = np.array([self._weights(group) for group in groups])
+        taps = self._taps(first, self.sources)
+        kernel = Kernel(config=self.config, taps=taps, weights=weights, channels=constants)
+        move = self._moves(*groups[:2]).pop() if len(groups) > 1 else 0
+        if (
+            self.whole.output.height == 1
+            and layer is self.whole
+            and all((values == values[0]).all() for values in (weights, *constants.values()))
+        ):
+            return _Series(groups, move, kernel.part(slice(1)), stacked=len(groups) > 1)
+        return _Series(groups, move, kernel)
+
+    def _even(self, sources: list[Placement]) -> Iterator[tuple[_Series, int]]:
+        """Each series with its move in bytes. Bands of unlike heights have no common one."""
+        for series in self.series:
+            read = (sources[self.planes[plane][0]] for plane in series.groups[0].planes)
+            move, *others = {series.move * source.plane_pitch for source in read}
+            yield from zip(series.apart, repeat(0)) if others else [(series, move)]
+
+    def jobs(self, placements: Mapping[Map, Placement], wanted: range) -> Iterator[Job]:
+        """For those of the ``wanted`` rows that are this phase's."""
+        whole, layer, lanes = self.whole, self.layer, self.config.lanes
+        sources, target = [placements[map] for map in whole.sources], placements[whole.output]
+        top, end = (
+            ceil_div(x - self.phase[0], whole.spread[0]) for x in (wanted.start, wanted.stop)
+        )
+        rows, columns = end - top, ceil_div(layer.output.width, self.fold)
+        # Rows are counted from the first that the band reads, so that inner bands are all alike.
+        start = top * self.strides[0]
+        above = min(start, max(-first_row(layer, 0), 0))
+        height = min(end_row(layer, end), whole.sources[0].height) - start + above
+        # A stride that is never taken may be too large for its field.
+        row_stride = self.strides[0] * (rows > 1)
+        corner = target.address + (top * whole.spread[0] + self.phase[0]) * target.row_pitch
+        for series, move in self._even(sources) if rows > 0 else ():
+            first, source = series.groups[0], sources[0]
+            fields = {
+                "target": (corner + first.index * target.plane_pitch) // lanes + self.phase[1],
+                "target_column": whole.spread[1] if columns > 1 else 1,
+                "target_row": target.row_pitch // lanes * whole.spread[0] * (rows > 1),
                 "target_group": target.plane_pitch // lanes,
-                "source": source.address,
+                "source": source.address + start * source.row_pitch,
                 "source_column": self.fold * self.strides[1] * source.depth * (columns > 1),
                 "source_row": row_stride * source.row_pitch,
-                "source_group": self._moves(*run[:2]).pop() if len(run) > 1 else 0,
+                "source_group": move,
                 "row_stride": row_stride,
-                "height": source.map.height,
+                "height": max(height, 0),
                 "row_bytes": source.row_bytes,
-                "pad": np.resize(layer.pad, 3).tolist(),
+                "pad": self.pad,
                 "wide": int(layer.wide),
-                "table": table,
-            },
-        )
-
-
-def layer_jobs(
-    config: EngineConfig, layer: FixedLayer, placements: dict[Map, Placement], table: int
-) -> list[Job]:
-    """A spread layer is a plain one for each phase, and their results interleave."""
-    sources, target = [placements[source] for source in layer.sources], placements[layer.output]
-    if layer.spread == (1, 1):
-        return [_groups_as_rows(job) for job in Tiler(config, layer, sources, target).jobs(table)]
-    jobs = []
-    for row, column in product(*map(range, np.minimum(layer.spread, layer.output.size))):
-        for job in Tiler(config, _phase(layer, row, column), sources, target).jobs(table):
-            fields = job.fields
-            strides = {
-                "target": fields["target"] + row * fields["target_row"] + column,
-                "target_row": fields["target_row"] * layer.spread[0] * (job.rows > 1),
-                "target_column": layer.spread[1] if job.columns > 1 else 1,
             }
-            jobs.append(replace(job, fields=fields | strides))
-    return jobs
+            if series.stacked:
+                fields |= {f"{x}_row": fields[f"{x}_group"] for x in ("source", "target")}
+            yield Job(
+                kernel=series.kernel,
+                rows=len(series.groups) if series.stacked else rows,
+                columns=columns,
+                fields=fields,
+                taps=self._taps(first, sources, above),
+                sums=self.sums,
+                table=self.table,
+                layer=whole,
+            )
+
+
+def first_row(layer: Layer, row: Any, axis: int = 0) -> Any:
+    """The first source row that an output row reads, were there no edge. It takes arrays too."""
+    window, pool = layer.window, layer.pool
+    first_sum = row * pool.strides[axis] - pool.pads[axis]
+    return ceil_div(first_sum * window.strides[axis] - window.pads[axis], layer.spread[axis])
+
+
+def end_row(layer: Layer, rows: Any, axis: int = 0) -> Any:
+    """One past the last source row that so many output rows read."""
+    return ceil_div(layer.window.reach(axis, layer.pool.reach(axis, rows)), layer.spread[axis])
+
+
+class Tiler:
+    """Gives a layer's jobs for any rows and addresses. A spread layer is a plain one for each
+    phase, and their results interleave."""
+
+    def __init__(
+        self, config: EngineConfig, layer: FixedLayer, shapes: Mapping[Map, Placement]
+    ) -> None:
+        self.layer, self._shapes = layer, shapes
+        phases = product(*map(range, map(min, layer.spread, layer.output.size)))
+        self._phases = [_Phase(config, layer, shapes, (row, column)) for row, column in phases]
+        self.whole = self.jobs(shapes, range(layer.output.height))
+        self._costs = {0: (0, 0)}
+
+    def jobs(self, placements: Mapping[Map, Placement], rows: range) -> list[Job]:
+        *jobs, last = (job for phase in self._phases for job in phase.jobs(placements, rows))
+        return [*jobs, replace(last, completes=placements[self.layer.output].band(rows))]
+
+    def cost(self, rows: int) -> tuple[int, int]:
+        """The cycles and program words for a band of so many rows, from unlike bands."""
+        if rows not in self._costs:
+            unlike = {
+                map: replace(self._shapes[map], rows=rows + index)
+                for index, map in enumerate((self.layer.output, *self.layer.sources))
+            }
+            jobs = self.jobs(unlike, range(rows))
+            self._costs[rows] = sum(x.cycles() for x in jobs), sum(x.program_words for x in jobs)
+        return self._costs[rows]
 
 
 def _phase(layer: FixedLayer, *phase: int) -> FixedLayer:
@@ -225,19 +304,4 @@ def _phase(layer: FixedLayer, *phase: int) -> FixedLayer:
             kept.shape[2:4], window.strides, (dilations[0], dilations[1]), (pads[0], pads[1])
         ),
         spread=(1, 1),
-    )
-
-
-def _groups_as_rows(job: Job) -> Job:
-    """A global pool has one position in each group. Groups with equal weights can share batches."""
-    arrays = (job.weights, *job.channels.values())
-    if job.rows > 1 or not all((values == values[0]).all() for values in arrays):
-        return job
-    strides = {"source_row": job.fields["source_group"], "target_row": job.fields["target_group"]}
-    return replace(
-        job,
-        rows=job.groups,
-        fields=job.fields | strides,
-        weights=job.weights[:1],
-        channels={name: values[:1] for name, values in job.channels.items()},
     )

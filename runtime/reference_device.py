@@ -8,7 +8,8 @@ import numpy as np
 from cnnc.compiler.graph import FixedLayer, Graph
 from cnnc.compiler.maps import Map
 from cnnc.compiler.reference import Reference
-from cnnc.compiler.schedule import Page, Schedule
+from cnnc.compiler.schedule import Schedule
+from cnnc.compiler.stage import Stage
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import COUNTER_BYTES, Op, Status
@@ -68,11 +69,13 @@ class ReferenceDriver(Driver):
         self._maps = {map: values[0] for map, values in self._reference.run(frame[None]).items()}
         return replace(super().run(frame, skip=skip), maps=self._maps)
 
-    def execute(self, page: Page, work: Work) -> Answer:
-        for placement in (read.placement for read in work.reads):
-            region, height = page.region(placement.map), placement.map.height
-            space = self._rehearsal.memory[placement.address :][: placement.size]
-            rows = space.reshape(placement.planes, -1, placement.row_pitch)
-            values = self._maps[region.map][region.index(placement.map)]
-            rows[:, :height, : placement.row_bytes] = placement.to_planes(values)
-        return super().execute(page, work)
+    def execute(
+        self, stage: Stage, work: Work, planes: Sequence[np.ndarray] = ()
+    ) -> tuple[int, list[np.ndarray]]:
+        for part in (read.placement for read in work.reads):
+            data = part.to_planes(self._maps[part.region.map][part.index])
+            strides = part.plane_pitch, part.row_pitch, 1
+            np.ndarray(data.shape, np.uint8, self._rehearsal.memory, part.address, strides)[:] = (
+                data
+            )
+        return super().execute(stage, work, planes)

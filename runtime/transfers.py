@@ -61,6 +61,10 @@ class Transfer:
     def read(self) -> list[Request]:
         return self._requests(None)
 
+    def blank(self) -> np.ndarray:
+        placement = self.placement
+        return np.zeros((placement.planes, placement.map.height, placement.row_bytes), np.uint8)
+
     def unpack(self, replies: bytes, planes: np.ndarray) -> None:
         """Puts the joined replies to ``read`` in their places."""
         memory, at = planes.data.cast("B"), 0

@@ -9,9 +9,12 @@ import numpy as np
 from cnnc.compiler.graph import FixedLayer, Graph
 from cnnc.compiler.maps import Map
 from cnnc.compiler.reference import Reference
-from cnnc.runtime.driver import Driver, input_requests
+from cnnc.runtime.driver import Driver
 from cnnc.runtime.transfers import Transfer
-from cnnc.runtime.updates import Work
+from cnnc.runtime.updates import Work, whole
+
+_MOST_COMPARED = 1 << 19
+"""Reading a byte takes four cycles, so more than this is only read to find a known fault."""
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +32,10 @@ class Verdict:
 def check(
     graph: Graph[FixedLayer], driver: Driver, frames: Iterable[np.ndarray], *, skip: bool = False
 ) -> Verdict:
-    """Runs the frames back to back, then the first one again a layer at a time.
+    """Runs the frames back to back, and compares every map that comes back.
 
-    The second pass compares every map, so it also finds faults that the outputs hide.
+    A second pass goes a layer at a time and compares the maps that stay on chip too. It names the
+    first wrong layer, and in a small model it also looks for faults that the outputs hide.
     """
     reference, verdict = Reference(graph), Verdict()
     suspect: tuple[int, dict[Map, np.ndarray]] | None = None
@@ -39,13 +43,15 @@ def check(
         log.info("simulating frame %d", index)
         expected = {map: values[0] for map, values in reference.run(frame[None]).items()}
         answer = driver.run(frame, skip=skip)
-        wrong = sum(np.count_nonzero(answer.maps[map] != expected[map]) for map in graph.outputs)
+        counts = {map: np.count_nonzero(x != expected[map]) for map, x in answer.maps.items()}
+        wrong = sum(counts[map] for map in graph.outputs) or sum(counts.values())
         if suspect is None or (wrong and not verdict.mismatches):
             suspect = index, expected
         verdict.frames += 1
         verdict.mismatches += int(wrong)
         verdict.cycles.append(answer.cycles)
-    if suspect is not None:
+    small = sum(layer.output.elements for layer in graph.layers) <= _MOST_COMPARED
+    if suspect is not None and (small or verdict.mismatches):
         index, expected = suspect
         if fault := _first_fault(driver, expected):
             count, place = fault
@@ -57,22 +63,24 @@ def check(
 
 
 def _first_fault(driver: Driver, expected: Mapping[Map, np.ndarray]) -> tuple[int, str] | None:
-    for page in driver.schedule.pages:
-        stage, writes = page.stage, input_requests(page, expected)
-        driver.load(stage)
-        for index, layer in enumerate(stage.graph.layers):
-            log.info("comparing layer %s", layer.name)
-            routine = stage.layer_routine(index)
-            reads = [Transfer(stage.placements[layer.output])]
-            got = driver.execute(page, Work(writes, routine, reads)).maps[layer.output]
-            writes = []
-            region = page.region(layer.output)
-            wanted = expected[region.map][region.index(layer.output)]
+    for stage in driver.schedule.stages:
+        writes, first = whole(stage, expected).writes, 0
+        for end, job in enumerate(stage.jobs, 1):
+            part = job.completes
+            if not part and end < len(stage.jobs):
+                continue
+            work = Work(writes, stage.part(first, end), [Transfer(part)] if part else [])
+            _, planes = driver.execute(stage, work)
+            writes, first = [], end
+            if not (part and job.layer):
+                continue
+            log.info("comparing layer %s", job.layer.name)
+            got, wanted = part.from_planes(planes[0]), expected[part.region.map][part.index]
             if len(wrong := np.argwhere(got != wanted)):
-                row, column, channel = first = tuple(wrong[0])
+                place = tuple(wrong[0])
+                row, column, channel = wrong[0] + part.region[1:]
                 return len(wrong), (
-                    f"layer {layer.name!r}, row {region.row + row}, column {column}, channel "
-                    f"{region.channel + channel}: the RTL has {got[first]}, "
-                    f"the reference {wanted[first]}"
+                    f"layer {job.layer.name!r}, row {row}, column {column}, channel {channel}: "
+                    f"the RTL has {got[place]}, the reference {wanted[place]}"
                 )
     return None

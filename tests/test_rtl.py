@@ -35,8 +35,7 @@ def test_every_map_and_the_cycle_count_are_exact(name, engine, compiled, rtl):
 def test_a_model_that_does_not_fit_is_paged(compiled, rtl):
     graph = compiled(too_big()).model.quantised.graph
     driver = rtl(graph, SMALL)
-    regions = [region for page in driver.schedule.pages for region in page.regions.values()]
-    assert any(region.row for region in regions) and any(region.channel for region in regions)
+    assert driver.schedule.paged and len(driver.schedule.pages) > 1
     assert_exact(graph, driver)
 
 

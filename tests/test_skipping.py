@@ -50,11 +50,11 @@ def test_outputs_stay_exact(name, engine, compiled, rtl):
         assert counted[1] < 0.5 * counted[0]
 
 
-@pytest.mark.parametrize(("size", "width", "share"), [((24, 30), 24, 0.5), ((46, 52), 8, 1.05)])
+@pytest.mark.parametrize(("size", "width", "masked"), [((24, 30), 24, True), ((46, 52), 8, False)])
 def test_maps_that_cannot_stay_resident_are_recomputed_with_their_halos(
-    size, width, share, compiled, rtl
+    size, width, masked, compiled, rtl
 ):
-    """At the larger size few masks fit either."""
+    """At the larger size no masks fit either, and only the link is spared."""
     net = Net(1, *size)
     a = net.conv("x", 1, width, then="Relu", **SAME)
     b = net.node("Add", a, net.conv(net.conv(a, width, 2, then="Relu", **SAME), 2, width, **SAME))
@@ -62,9 +62,11 @@ def test_maps_that_cannot_stay_resident_are_recomputed_with_their_halos(
     model = net.model(net.conv(net.conv(c, 16, 16, then="Relu", **SAME), 16, 2, **SAME))
     graph = compiled(model).model.quantised.graph
     driver = rtl(graph, SMALL)
-    assert len(driver.schedule.skipping.resident) < len(graph.layers) - 1
-    counted, _ = follow(graph, driver, clip(graph.input.shape))
-    assert counted[1] < share * counted[0]
+    masking = driver.schedule.skipping.masking
+    assert len(masking.resident) < len(graph.layers) - 1 if masked else masking is None
+    counted, _ = follow(graph, driver, frames := list(clip(graph.input.shape)))
+    assert counted[1] < (0.5 if masked else 1.05) * counted[0]
+    assert driver.totals.bytes_sent < 0.5 * len(frames) * graph.input.elements
 
 
 def test_a_slow_fade_never_drifts(compiled, rtl):

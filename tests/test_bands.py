@@ -1,0 +1,164 @@
+"""Models that are too large for the memory: bands, pages and slices, all in the RTL."""
+
+import os
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+from conftest import ENGINES, SMALL
+from networks import NETWORKS, SAME, Net
+from test_random_networks import Grower
+from test_rtl import assert_exact, noise
+from test_skipping import clip, follow
+
+import cnnc
+from cnnc.compiler.schedule import schedule
+from cnnc.hw.config import EngineConfig
+from cnnc.hw.errors import BadInput
+from cnnc.hw.identity import engine_id
+from cnnc.runtime import driver as driver_module
+from cnnc.runtime.reference_device import ReferenceDriver
+from cnnc.sim import check as check_module
+from cnnc.sim.board import simulator
+
+COUNT = int(os.environ.get("CNNC_RANDOM_NETWORKS", 6))
+COMPACT = ENGINES["compact"]
+
+
+@pytest.fixture
+def cramped(rtl, monkeypatch):
+    """Gives a driver that uses only so many bytes of an engine, so that small models are large."""
+
+    def connect(graph, config, memory):
+        class Cramped(EngineConfig):
+            memory_bytes = memory
+
+        def real_id(_):
+            return engine_id(config)
+
+        monkeypatch.setattr(driver_module, "engine_id", real_id)
+        monkeypatch.setattr("cnnc.runtime.reference_device.engine_id", real_id)
+        return rtl(graph, Cramped(**asdict(config)), built=simulator(config))
+
+    return connect
+
+
+def graph_of(compiled, model):
+    return compiled(model).model.quantised.graph
+
+
+def bottlenecks():
+    """Its frame and its narrow maps are far smaller than its wide ones."""
+    n = Net(1, 43, 26)
+    x = n.conv("x", 1, 6, then="Relu", **SAME)
+    wide = n.conv(n.conv(x, 6, 20, (1, 1), then="Tanh"), 20, 20, group=20, then="Relu", **SAME)
+    x = n.node("Add", x, n.conv(wide, 20, 6, (1, 1)))
+    return n.model(n.conv(x, 6, 3, (5, 2), strides=[3, 2]))
+
+
+@pytest.mark.parametrize(("config", "memory"), [(SMALL, 32_768), (COMPACT, 28_000)])
+def test_bands_keep_large_maps_off_the_link_and_the_frame_on_chip(
+    config, memory, compiled, cramped
+):
+    graph = graph_of(compiled, bottlenecks())
+    driver = cramped(graph, config, memory)
+    assert max(layer.output.elements for layer in graph.layers) > memory / 2
+    assert not driver.schedule.paged
+    assert (
+        driver.schedule.cycles < 1.2 * schedule(COMPACT if config.compact else SMALL, graph).cycles
+    )
+    assert_exact(graph, driver)
+
+    driver = cramped(graph, config, memory)
+    counted, predicted = follow(graph, driver, frames := list(clip(graph.input.shape))[:4])
+    assert list(counted) == list(predicted)
+    assert driver.totals.bytes_sent < 0.6 * len(frames) * graph.input.elements
+
+
+def test_a_frame_and_outputs_larger_than_the_memory_stream_through_it(compiled, cramped):
+    net = Net(3, 90, 41)
+    x = net.conv(net.conv("x", 3, 4, (5, 1), pads=[3, 0, 1, 0], then="Relu"), 4, 2, **SAME)
+    graph = graph_of(compiled, net.model(x, net.conv(x, 2, 1, (2, 1), strides=[4, 1])))
+    driver = cramped(graph, COMPACT, 9000)
+    assert driver.schedule.traffic.sent == graph.input.elements > 9000
+    assert_exact(graph, driver)
+
+
+def test_weights_are_paged_while_the_maps_stay_on_chip(compiled, cramped):
+    net = Net(40, 4, 5)
+    x = net.conv(net.conv("x", 40, 70, then="Relu", **SAME), 70, 30, then="Relu", **SAME)
+    graph = graph_of(compiled, net.model(net.conv(x, 30, 2)))
+    driver = cramped(graph, SMALL, 32_768)
+    assert driver.schedule.paged and len(driver.schedule.pages) > 2
+    assert driver.schedule.traffic.read == 2 * graph.outputs[0].elements
+    assert_exact(graph, driver)
+
+
+@pytest.mark.parametrize("group", [1, 2, 24])
+def test_a_row_larger_than_the_memory_is_sliced(group, compiled, cramped):
+    net = Net(24, 4, 150)
+    x = net.conv("x", 24, 24, (3, 2), group=group, strides=[1, 5], pads=[1, 1, 0, 0], then="Relu")
+    pooled = net.node("MaxPool", x, kernel_shape=[2, 3], strides=[1, 2], pads=[0, 1, 0, 1])
+    graph = graph_of(compiled, net.model(pooled))
+    driver = cramped(graph, COMPACT, 10_000)
+    corners = [part.region for stage in driver.schedule.stages for part in stage.reads]
+    assert any(region.channel if group > 1 else region.column for region in corners)
+    assert_exact(graph, driver)
+
+
+def test_maps_beyond_the_instructions_fields_are_cut_up(compiled, rtl):
+    for shape, kernel in (((1, 4200, 1), (3, 1)), ((3, 1, 4200), (1, 3))):
+        net = Net(*shape)
+        graph = graph_of(compiled, net.model(net.conv("x", shape[0], 2, kernel)))
+        assert_exact(graph, rtl(graph, SMALL))
+
+
+def test_a_pixel_larger_than_the_memory_is_refused(compiled):
+    net = Net(600, 3, 3)
+    graph = graph_of(compiled, net.model(net.conv("x", 600, 5)))
+    with pytest.raises(BadInput, match="layer 'conv0' is too large"):
+        schedule(replace(SMALL, segments=2), graph)
+
+
+@pytest.mark.parametrize("name", ["upsampling", "shuffled", "interrupted", "pools"])
+def test_joins_upsampling_and_host_steps_in_little_memory(name, compiled, cramped):
+    graph = graph_of(compiled, NETWORKS[name]())
+    assert_exact(graph, cramped(graph, COMPACT, 11_000))
+
+
+@pytest.mark.parametrize("seed", range(1000, 1000 + COUNT))
+def test_random_networks_in_little_memory(seed, compiled, cramped):
+    graph = graph_of(compiled, Grower(seed).model())
+    maps = max(layer.output.elements for layer in graph.layers)
+    weights = max(layer.weights[:, 0].size for layer in graph.layers)
+    config, memory = (SMALL, 32_768) if maps > 12_000 else (COMPACT, 7000 + maps // 2 + 8 * weights)
+    assert_exact(graph, cramped(graph, config, memory))
+
+
+def test_a_large_model_is_searched_for_its_first_wrong_layer(compiled, cramped, monkeypatch):
+    monkeypatch.setattr(check_module, "_MOST_COMPARED", 0)
+    graph = graph_of(compiled, bottlenecks())
+    layers = list(graph.layers)
+    layers[2] = replace(layers[2], weights=-layers[2].weights)
+    driver = cramped(replace(graph, layers=tuple(layers)), SMALL, 32_768)
+    verdict = check_module.check(graph, driver, noise(graph, 1))
+    assert verdict.mismatches and f"layer {layers[2].name!r}" in verdict.first_mismatch
+
+
+@pytest.mark.parametrize(
+    ("board", "shape", "least_fps"),
+    [
+        ("colorlight-i9", None, 150),
+        ("icebreaker", "1x1x120x160", 10),
+        ("ecpix5-85f", "1x1x720x1280", 30),
+    ],
+)
+def test_the_bundled_detector_is_not_paged(board, shape, least_fps, tmp_path):
+    compiled = cnnc.compile("pedestrian", tmp_path, board=board, input_shape=shape)
+    model = compiled.model
+    driver = ReferenceDriver(model.quantised.graph, model.schedule)
+    driver.run(np.zeros(model.quantised.graph.input.shape, np.uint8))
+    totals, read = driver.totals, driver.link.bytes_read
+    seconds = model.options.link_seconds(totals.bytes_sent, totals.bytes_received, read)
+    assert not compiled.report["paged"]
+    assert 1 / (seconds + totals.cycles / model.board.clock_mhz / 1e6) > least_fps
