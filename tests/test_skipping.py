@@ -50,7 +50,7 @@ def test_outputs_stay_exact(name, engine, compiled, rtl):
         assert counted[1] < 0.5 * counted[0]
 
 
-@pytest.mark.parametrize(("size", "width", "masked"), [((24, 30), 24, True), ((46, 52), 8, False)])
+@pytest.mark.parametrize(("size", "width", "masked"), [((24, 31), 24, True), ((46, 52), 8, False)])
 def test_maps_that_cannot_stay_resident_are_recomputed_with_their_halos(
     size, width, masked, compiled, rtl
 ):

@@ -1,0 +1,49 @@
+"""The host's own work for a frame of the detector."""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import cnnc
+from cnnc.runtime.pictures import VideoFile
+
+_FRAMES, _REPLAYS = 100, 5
+
+# A link's numbers start at random, and recorded replies only suit the same ones.
+_same_numbers = mock.patch("secrets.randbelow", lambda _: 0)
+
+
+@_same_numbers
+def _record(model: cnnc.CompiledModel, frames: list[np.ndarray]) -> list[bytes]:
+    with cnnc.Session(model, "sim") as session:
+        board, replies = session.link.transport, []
+        read = board.read
+        board.read = lambda *wait: replies.append(read(*wait)) or replies[-1]
+        list(session.stream(frames))
+    return replies
+
+
+@_same_numbers
+def _replay(model: cnnc.CompiledModel, frames: list[np.ndarray], replies: list[bytes]) -> float:
+    with cnnc.Session(model, "sim") as session:
+        board, recorded = session.link.transport, iter(replies)
+        board.read, board.write = lambda *_: next(recorded), lambda _: None
+        results = session.stream(frames)
+        next(results)  # loads the model
+        started = time.process_time()
+        count = sum(1 for _ in results)
+        return (time.process_time() - started) / count
+
+
+def host_frame(corpus: Path, scratch: Path) -> Iterator[dict[str, Any]]:
+    """CPU time for all but decoding the video. Recorded replies stand in for the board."""
+    model = cnnc.compile("pedestrian", scratch / "detector")
+    frames = list(islice(VideoFile(str(corpus / "video/vtest.avi")), _FRAMES))
+    replies = _record(model, frames)
+    times = [_replay(model, frames, replies) for _ in range(_REPLAYS)]
+    yield {"task": "host's work for a detector frame", "ms": 1e3 * np.median(times)}
