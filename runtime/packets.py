@@ -81,7 +81,9 @@ def frame(packet: bytes) -> bytes:
 
 def unframe(framed: bytes) -> bytes | None:
     """The packet in the bytes before an END, or None if it is damaged."""
-    checked = _ESCAPED.sub(lambda escaped: _MEANINGS.get(escaped[1], b""), framed)
+    parts = _ESCAPED.split(framed)
+    parts[1::2] = [_MEANINGS.get(code, b"") for code in parts[1::2]]
+    checked = b"".join(parts)
     packet = checked[:-CRC_BYTES]
     return packet if _crc(packet) == checked[-CRC_BYTES:] else None
 
