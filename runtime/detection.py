@@ -1,5 +1,6 @@
 """From a detector's outputs to boxes: rows of left, top, width, height and score."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -47,17 +48,19 @@ class HeadDecoder:
             )
         # Channels first or last: the grid has the input's proportions.
         aspect = self.input.height / self.input.width
-        grid = min(fitting, key=lambda x: abs(np.log(x.shape[0] / x.shape[1] / aspect)))
+        grid = min(fitting, key=lambda x: abs(math.log(x.shape[0] / x.shape[1] / aspect)))
         return grid.reshape(*grid.shape[:2], anchors, -1)
 
     def _decode(self, head: Head, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         grid = self._grid(head, outputs)
-        stride = np.array(head.stride or np.divide(self.input.size, grid.shape[:2])[::-1])
+        stride = np.array(
+            head.stride or (self.input.width / grid.shape[1], self.input.height / len(grid))
+        )
         if head.anchors:
             scores = _sigmoid(grid[..., 4])
             if grid.shape[3] > 5:
                 scores = scores * _sigmoid(grid[..., 5 + head.class_index])
-            row, column, anchor = chosen = np.nonzero(scores >= self.floor)
+            row, column, anchor = chosen = (scores >= self.floor).nonzero()
             values = grid[chosen]
             shift, base = _sigmoid(values[:, :2]), np.array(head.anchors)[anchor]
         else:
@@ -65,21 +68,24 @@ class HeadDecoder:
             offsets = np.array(head.offsets or [0] * len(head.channels), np.float32)
             scores = _sigmoid(grid[..., score] + offsets[score])
             is_open = grid[..., score] > 0 if head.gated else True
-            row, column, _ = chosen = np.nonzero((scores >= self.floor) & is_open)
+            row, column, _ = chosen = ((scores >= self.floor) & is_open).nonzero()
             values = grid[chosen][:, box] + offsets[box]
             shift, base = values[:, :2] + 0.5, stride
-        centres = (np.stack([column, row], axis=1) + shift) * stride
+        centres = (np.array([column, row]).T + shift) * stride
         sizes = base * np.exp(np.minimum(values[:, 2:4], 10))
-        return np.column_stack([centres - sizes / 2, sizes, scores[chosen]])
+        return np.concatenate([centres - sizes / 2, sizes, scores[chosen][:, None]], axis=1)
 
 
 def in_picture(boxes: np.ndarray, seen: tuple[int, int], picture: tuple[int, int]) -> np.ndarray:
     """Boxes from a picture as it was ``seen``, by height and width, in the picture's own pixels."""
     limits = np.array(picture[::-1], float)
     zoom = limits / seen[::-1]
-    first = np.clip(boxes[:, :2] * zoom, 0, limits)
-    sizes = np.clip((boxes[:, :2] + boxes[:, 2:4]) * zoom, 0, limits) - first
-    return np.column_stack([first, sizes, boxes[:, 4]])[sizes.min(axis=1) > 0]
+    placed = boxes.copy()
+    corners = placed[:, :4].reshape(-1, 2, 2)
+    corners[:, 1] += corners[:, 0]
+    np.minimum(np.maximum(corners * zoom, 0), limits, out=corners)
+    corners[:, 1] -= corners[:, 0]
+    return placed[np.minimum(placed[:, 2], placed[:, 3]) > 0]
 
 
 def suppress(boxes: np.ndarray, *, score: float, iou: float) -> np.ndarray:
