@@ -154,15 +154,15 @@ class Job:
     completes: Placement | None = None
     """The rows of that layer's output that are all there after it."""
 
-    @property
+    @cached_property
     def config(self) -> EngineConfig:
         return self.kernel.config
 
-    @property
+    @cached_property
     def groups(self) -> int:
         return self.kernel.groups
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return len(self.kernel.pairs) * len(self.sums)
 
@@ -184,9 +184,10 @@ class Job:
         batch = self.batch * self.steps
         group = HEADER_WORDS + batch * (batches or ceil_div(self.rows * self.columns, self.batch))
         busy = (self.groups - 1) * max(group, MIN_GROUP_CYCLES) + group
-        lead = self.config.drain_cycles - _WALKER_LATENCY
+        drain = self.config.drain_cycles
+        lead = drain - _WALKER_LATENCY
         waiting = max(busy + first_walk - lead, self.groups * walk - lead + batch)
-        return max(busy, waiting if walk else 0) + self.config.drain_cycles
+        return max(busy, waiting if walk else 0) + drain
 
     def _compact_cycles(self, wanted: int) -> int:
         walked, steps, lanes = self.rows * self.columns, len(self.kernel.pairs), self.config.lanes

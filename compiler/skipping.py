@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Masking:
         walks = {mask: _walk(known[mask], lanes) for mask in {mask for _, mask in self._masked}}
         cycles = self._routine.cycles + sum(job.cycles(*walks[mask]) for job, mask in self._masked)
         positions = {map: known[mask] for map, mask in self.computed.items() if mask}
-        return replace(self._routine, cycles=cycles), positions
+        return Routine(self._routine.entry, self._routine.count, cycles), positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,15 +55,24 @@ class SkipPlan:
 
 def _walk(wanted: np.ndarray, lanes: int) -> tuple[int, int, int, int]:
     """The batches of a mask, the walker's cycles for all and for the first, and the positions."""
-    rows, columns = np.nonzero(wanted)
-    spans_a_row = ceil_div(wanted.shape[1], lanes)
-    spans, places = rows * spans_a_row + columns // lanes, columns % lanes
+    (height, width), size = wanted.shape, BATCH_SIZES.start
+    chosen = wanted.ravel().nonzero()[0]
+    spans, places = _spans(height, width, lanes).take(chosen, axis=1)
     # A span takes a cycle for each position up to its last wanted one, and at least one.
-    lengths = np.ones(len(wanted) * spans_a_row, int)
-    lengths[spans] = places + 1
-    whole, size = int(lengths.sum()), BATCH_SIZES.start
-    first = whole if len(rows) < size else int(lengths[: spans[size - 1]].sum() + places[size - 1])
-    return (len(rows) - int(wanted[-1, -1])) // size + 1, whole, first, len(rows)
+    extra = np.zeros(height * ceil_div(width, lanes), int)
+    extra[spans] = places
+    first = whole = len(extra) + int(extra.sum())
+    if len(chosen) >= size:
+        span = int(spans[size - 1])
+        first = span + int(extra[:span].sum() + places[size - 1])
+    return (len(chosen) - int(wanted[-1, -1])) // size + 1, whole, first, len(chosen)
+
+
+@cache
+def _spans(height: int, width: int, lanes: int) -> np.ndarray:
+    """The span of each position, and its place in that."""
+    rows, columns = np.indices((height, width)).reshape(2, -1)
+    return np.array([rows * ceil_div(width, lanes) + columns // lanes, columns % lanes])
 
 
 def _typical_change(size: tuple[int, int]) -> np.ndarray:

@@ -1,5 +1,8 @@
 """Decides which tiles of a frame differ enough from the held frame to be sent."""
 
+import operator
+from functools import reduce
+
 import numpy as np
 
 from cnnc.compiler.reach import TILE
@@ -28,14 +31,14 @@ def changed_tiles(frame: np.ndarray, held: np.ndarray, threshold: int) -> np.nda
     # NumPy is slow at reducing a short last axis, so a tile's flags are read as words.
     words = np.bitwise_or.reduce(_tiled(over).view(f"u{TILE}"), axis=1)
     channels = frame.shape[2]
-    return np.logical_or.reduce([words[:, first::channels] for first in range(channels)])
+    return reduce(operator.or_, (words[:, first::channels] for first in range(channels))) != 0
 
 
 def _merged(tiles: np.ndarray, frame: np.ndarray, held: np.ndarray) -> np.ndarray:
     """``frame`` in those tiles, and ``held`` elsewhere."""
     height, width, channels = frame.shape
-    new, old = (_tiled(x).view(f"u{TILE}") for x in (frame, held))
-    words = np.where(tiles.repeat(channels, axis=1)[:, None], new, old)
+    new, words = (_tiled(x).view(f"u{TILE}") for x in (frame, held.copy()))
+    np.copyto(words, new, where=tiles.repeat(channels, axis=1)[:, None])
     return words.view(np.uint8).reshape(len(tiles) * TILE, -1, channels)[:height, :width]
 
 
@@ -72,4 +75,4 @@ class HeldFrame:
 
 
 def _quantile(values: np.ndarray, share: float) -> int:
-    return int(np.searchsorted(np.bincount(values).cumsum(), share * len(values)))
+    return int(np.bincount(values).cumsum().searchsorted(share * len(values)))

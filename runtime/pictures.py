@@ -29,9 +29,21 @@ def fit(picture: np.ndarray, map: Map, *, bgr: bool) -> np.ndarray:
     if picture.shape[2:] == (3,) and map.channels == 1:
         picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
     if picture.shape[:2] != map.size:
-        picture = cv2.resize(picture, (map.width, map.height), interpolation=cv2.INTER_AREA)
+        picture = _resized(picture, *map.size)
     channels = picture.reshape(*map.size, -1)[:, :, :: -1 if bgr else 1]
-    return np.ascontiguousarray(np.broadcast_to(channels, map.shape))
+    if channels.shape != map.shape:
+        channels = np.broadcast_to(channels, map.shape)
+    return np.ascontiguousarray(channels)
+
+
+def _resized(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    """OpenCV shrinks by a fraction faster if four strips of a grey picture pose as channels."""
+    rows, columns = picture.shape[:2]
+    shrinks = rows > height and columns > width and (rows % height or columns % width)
+    if picture.ndim > 2 or not shrinks or rows % 4 or height % 4:
+        return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+    strips = cv2.merge(list(picture.reshape(4, -1, columns)))
+    return np.concatenate(cv2.split(_resized(strips, height // 4, width)))
 
 
 class Images(Source):
