@@ -7,7 +7,7 @@ from cnnc.hw.config import EngineConfig
 from .graph import FixedLayer, Graph
 from .jobs import Job
 from .maps import Map
-from .placement import shapes
+from .placement import Placement
 from .slices import tile
 from .tiling import Tiler
 
@@ -16,9 +16,11 @@ class Network:
     """Times are indices of ``layers``. Slices of a layer have maps of their own, which the host
     cuts from the model's maps and puts together again."""
 
-    def __init__(self, config: EngineConfig, graph: Graph[FixedLayer]) -> None:
+    def __init__(
+        self, config: EngineConfig, graph: Graph[FixedLayer], known: dict[Map, Placement]
+    ) -> None:
         self.config, self.graph = config, graph
-        self.shapes = known = shapes(config, graph.layers)
+        self.shapes = dict(known)
         self.tilers: list[Tiler] = []
         for layer in graph.layers:
             for tiler, own in tile(config, layer, known):

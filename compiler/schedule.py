@@ -14,8 +14,10 @@ from cnnc.hw.errors import BadInput
 from .bands import copy_kernel
 from .graph import FixedLayer, Graph
 from .layout import Layout
+from .narrowing import narrowed
 from .network import Network
 from .options import Options
+from .placement import shapes
 from .runs import Planner
 from .skipping import SkipPlan, plan_masks
 from .spans import ETHERNET, Prices
@@ -125,10 +127,12 @@ def link_prices(options: Options) -> Prices:
 
 def schedule(config: EngineConfig, graph: Graph[FixedLayer], prices: Prices = ETHERNET) -> Schedule:
     """Keeps weights and inner maps on chip if it can, and otherwise pages what costs least."""
-    network = Network(config, graph)
+    network = Network(config, graph, shapes(config, graph.layers))
     planner, on_chip = Planner(network, prices), _on_chip(network)
     if plan := _fit(planner, on_chip, spills=False):
-        return plan
+        narrow = narrowed(network)
+        other = narrow and _fit(Planner(narrow, prices), _on_chip(narrow), spills=False)
+        return other if other and other.price < plan.price else plan
     paging = Room.paging(config, network.jobs)
     plans = [_fit(planner, replace(paging, resident=x), spills=True) for x in (on_chip.resident, 0)]
     if not any(plans):

@@ -170,10 +170,11 @@ class _Phase:
         layer, target, first = self.layer, self.target, groups[0]
         channels = np.array([self._channels(group.index) for group in groups])
         constants = {name: getattr(layer, name)[channels] for name in ("bias", "mantissa", "shift")}
-        if layer.macs:  # spare lanes give zeros, which cost almost nothing on the link
-            byte = np.array([self._bytes(group.index) for group in groups])
-            constants["mantissa"] *= byte < target.value_bytes * layer.output.channels
         weights = np.array([self._weights(group) for group in groups])
+        byte = np.array([self._bytes(group.index) for group in groups])
+        spare = byte >= target.value_bytes * layer.output.channels
+        # Spare lanes give zeros, which cost almost nothing on the link, and keep weights diagonal.
+        constants["mantissa"][spare] = weights[spare] = 0
         taps = self._taps(first, self.sources)
         kernel = Kernel(config=self.config, taps=taps, weights=weights, channels=constants)
         move = self._moves(*groups[:2]).pop() if len(groups) > 1 else 0
