@@ -1,7 +1,7 @@
 """The corpus's models, each with what it needs to be told, and their labelled sets."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,33 @@ DETECTORS = {
     "det_yolofastest_person160_gray": _HEADS / "yolofastest_person160.toml",
     "det_yolofastest_body320": _HEADS / "yolofastest_body320.toml",
 }
+
+
+def _cells(side: int) -> np.ndarray:
+    """Column and row, in row-major order."""
+    return np.indices((side, side)).reshape(2, -1)[::-1].T
+
+
+def _fastestdet(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    (grid,) = outputs.values()
+    cells = grid.reshape(85, -1).T
+    centres, sizes = (_cells(22) + np.tanh(cells[:, 1:3])) * 16, 352 / (1 + np.exp(-cells[:, 3:5]))
+    return np.column_stack([centres - sizes / 2, sizes, cells[:, 0] ** 0.6 * cells[:, 5] ** 0.4])
+
+
+def _nanodet(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Its outputs' names mislead: three of classes come first, then three of boxes."""
+    tensors, boxes = list(outputs.values()), []
+    for stride, classes, logits in zip((8, 16, 32), tensors[:3], tensors[3:], strict=True):
+        odds = np.exp(logits.reshape(-1, 4, 8))
+        sides = odds @ np.arange(8) / odds.sum(axis=2) * stride
+        corners = (_cells(320 // stride) + 0.5) * stride - sides[:, :2]
+        boxes.append(np.column_stack([corners, sides[:, :2] + sides[:, 2:], classes[:, 0]]))
+    return np.concatenate(boxes)
+
+
+DECODERS = {"det_fastestdet352": _fastestdet, "det_nanodet_m320": _nanodet}
+"""For the heads that a --decode file cannot describe."""
 
 
 def float_classes(model: onnx.ModelProto, inputs: np.ndarray) -> np.ndarray:

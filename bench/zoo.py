@@ -13,6 +13,7 @@ import node_cases
 import numpy as np
 import onnx
 import onnx.backend.test
+from corpus import DECODERS, DETECTORS, OTHERS
 from onnx import numpy_helper, version_converter
 from onnxruntime import quantization
 
@@ -159,6 +160,20 @@ def score_resnet18(path: Path, corpus: Path, scratch: Path) -> dict[str, Any]:
         "same top-1": np.mean(got.argmax(axis=1) == wanted.argmax(axis=1)),
         "snr_db": snr_db(wanted, got),
     }
+
+
+def person_detectors(corpus: Path, scratch: Path) -> Rows:
+    for name in (*DETECTORS, *DECODERS):
+        for calib in ("coco_mini", "inria"):
+            yield score_detector(name, calib, corpus, scratch)
+
+
+def score_detector(name: str, calib: str, corpus: Path, scratch: Path) -> dict[str, Any]:
+    options = {"calib": corpus / "data" / calib / "images", "decode": DETECTORS.get(name)}
+    model = cnnc.compile(corpus / f"models/{name}.onnx", scratch / name, **options, **OTHERS[name])
+    video, labels = corpus / "video/vtest.avi", corpus / "video/vtest_gt_1-400.txt"
+    score = cnnc.evaluate(model, video, labels, skip=False, decode=DECODERS.get(name))
+    return {"model": name, "calibration": calib, "float": score["float"], "fixed": score["fixed"]}
 
 
 def onnx_node_cases(corpus: Path, scratch: Path) -> Rows:

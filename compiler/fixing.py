@@ -7,7 +7,7 @@ from cnnc.hw.isa import MANTISSA_POINT
 
 from .graph import FixedLayer, FloatLayer
 from .maps import Encoding
-from .outputs import choose_output
+from .outputs import Use, choose_output
 from .reference import convolve, exact_weights, finish, largest_sums, requantise
 from .rounding import round_weights, weight_steps
 
@@ -24,8 +24,7 @@ def fix_layer(
     sources: list[np.ndarray],
     float_sums: np.ndarray,
     values: np.ndarray,
-    *,
-    final: bool,
+    use: Use,
 ) -> tuple[FixedLayer, Encoding, np.ndarray]:
     """The fixed-point layer, its output's encoding, and that output for the stored ``sources``."""
     scales = _by_output(layer, [encoding.scale for encoding in inputs])
@@ -37,13 +36,13 @@ def fix_layer(
 
     moves = layer.copies or layer.averages
     inherited = None
-    if moves and not np.ptp(zeros) and not zeros.max() % 1:
+    if moves and not (zeros % 1).any():
         read = layer.weights != 0
-        inherited = Encoding(*(np.where(read, x, 0).max(_PER_OUTPUT) for x in (scales, zeros)))
+        inherited = Encoding(
+            *(np.where(read, x, -np.inf).max(_PER_OUTPUT) for x in (scales, zeros))
+        )
     finest = sum_step / _LARGEST_GAIN
-    output = choose_output(
-        layer, float_sums, values, inherited=inherited, finest=finest, final=final
-    )
+    output = choose_output(layer, float_sums, values, inherited=inherited, finest=finest, use=use)
 
     # The requantiser's gain is stated for the high byte of its result.
     unit = 256 if output.wide else 1
@@ -52,9 +51,11 @@ def fix_layer(
     gain = sum_step / step
 
     pad = np.concatenate([encoding.zero for encoding in inputs])[: layer.groups * weights.shape[-1]]
-    pad = np.rint(pad * (not layer.pool_pads)).astype(np.uint8)  # a pool's padding must always lose
+    pad = (
+        np.rint(pad * (not layer.pool_pads)).clip(0, 255).astype(np.uint8)
+    )  # a pool's padding must always lose
     in_steps = weights / sum_step.astype(np.float32)[:, None, None, None]
-    integers = round_weights(layer, in_steps, sources[0], pad)
+    integers = round_weights(layer, in_steps, sources[0], pad, float_sums, sum_step)
     sums = convolve(layer, sources, exact_weights(integers), pad)
     if (moves and (inherited or layer.spread == (1, 1))) or layer.encoding:
         bias = layer.bias / sum_step - _of_zeros(integers, zeros)

@@ -113,6 +113,12 @@ class Function:
         curve = self.apply(grid)
         return bool(np.all(curve[1:] >= curve[:-1] - 1e-5))
 
+    @property
+    def scales(self) -> bool:
+        """Whether scaling its input just scales its result, as with LeakyReLU."""
+        grid = np.sinh(np.linspace(-9, 9, 401))
+        return np.allclose(self.apply(grid * 3), self.apply(grid) * 3, rtol=1e-5, atol=0)
+
     def then(self, second: "Function") -> "Function":
         bounds = None
         if self.bounds and second.bounds:

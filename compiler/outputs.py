@@ -5,8 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from .graph import IDENTITY, FloatLayer, Function
-from .maps import Encoding
-from .ranges import by_channel, clamped_range, shrunk, span, table_range, wide_range
+from .maps import Encoding, Map
+from .ranges import (
+    padded_range,
+    shrunk,
+    span,
+    table_range,
+    two_sided_range,
+    uniform,
+    unpadded_range,
+    wide_range,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +27,31 @@ class Output:
     wide: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Use:
+    """What the layers that read a map need of it."""
+
+    final: bool
+    """None does: only the host reads it."""
+    padded: bool
+    """One pads it, and the engine's padding is the same byte for all channels."""
+    importance: np.ndarray
+    """How much an error in each channel weighs in their sums."""
+
+
+def use_of(map: Map, readers: list[FloatLayer]) -> Use:
+    importance = np.zeros(map.channels)
+    for layer in readers:
+        grouped = layer.weights.reshape(
+            len(layer.weights), layer.groups, -1, layer.weights.shape[-1]
+        )
+        by_input = np.einsum("tgoi,tgoi->tgi", grouped, grouped).ravel()
+        first = sum(source.channels for source in layer.sources[: layer.sources.index(map)])
+        importance += by_input[first : first + map.channels]
+    padded = any(x.spread != (1, 1) or x.window.overhangs(map.size, x.sum_size) for x in readers)
+    return Use(not readers, padded, importance)
+
+
 def choose_output(
     layer: FloatLayer,
     sums: np.ndarray,
@@ -25,28 +59,37 @@ def choose_output(
     *,
     inherited: Encoding | None,
     finest: np.ndarray,
-    final: bool,
+    use: Use,
 ) -> Output:
     """``sums`` and ``values`` are the float layer's, before and after its activation and pool.
 
     ``inherited`` is the encoding of what a copy or an average reads, and ``finest`` the least step
-    that the requantiser can give a byte. A ``final`` map is read only by the host.
+    that the requantiser can give a byte.
     """
     function, stated = layer.activation or IDENTITY, layer.encoding
     low, high = function.bounds or (np.nan, np.nan)
     rectifies, linear = low == 0 < high, function is IDENTITY
+    if inherited and (use.padded or not linear) and not _can_pad(inherited):
+        inherited = None
     if stated and function.bounds:
         summed = stated
     elif inherited and layer.copies and (linear or not np.ptp(inherited.scale)):
         summed = inherited
-    elif inherited and linear and not final:
+    elif inherited and linear and use.padded:
         summed = shrunk(inherited, values)
     elif linear or rectifies:
-        if final and not layer.pooled:
+        if use.final and not layer.pooled:
             summed = _no_finer(wide_range(values, low, high), finest / 256)
             if _ends_apply(function, summed, 0xFFFF):
                 return Output(summed, summed, wide=True)
-        summed = by_channel(clamped_range(values, high), values)
+        if linear and not use.padded and not use.final:
+            summed = unpadded_range(values)
+        else:
+            summed = padded_range(values, low, high)
+    elif function.scales and not stated:
+        before = _no_finer(two_sided_range(function, sums, use.importance + 1e-12), finest)
+        table, after = _table(function, uniform(1, before.zero[0], len(finest)), None)
+        return Output(before, Encoding(after.scale * before.scale, after.zero), table)
     else:
         summed = table_range(function, sums)
 
@@ -54,19 +97,21 @@ def choose_output(
     if _ends_apply(function, usable, 0xFF) and (not stated or np.all(stated.scale == usable.scale)):
         return Output(usable, usable)
     before = _no_finer(summed, np.full_like(finest, max(summed.scale.max(), finest.max())))
+    table, after = _table(function, before, stated)
+    return Output(before, after, table)
+
+
+def _table(
+    function: Function, before: Encoding, stated: Encoding | None
+) -> tuple[np.ndarray, Encoding]:
     entries = function.apply((np.arange(256) - before.zero[0]) * before.scale[0])
     finite = entries[np.isfinite(entries)]
-    after = stated or span(finite.min(), finite.max(), len(finest))
-    table = Encoding(after.scale[0], after.zero[0]).store(np.nan_to_num(entries))
-    if (
-        not stated
-        and not layer.copies
-        and np.allclose(function.apply(entries / 2) * 2, function.apply(entries))
-    ):
-        # One table serves every scale of a function such as LeakyReLU.
-        share = _no_finer(by_channel(before, sums), finest).scale / before.scale
-        before, after = (Encoding(x.scale * share, x.zero) for x in (before, after))
-    return Output(before, after, table)
+    after = stated or span(finite.min(initial=0), finite.max(initial=0), len(before.scale))
+    return Encoding(after.scale[0], after.zero[0]).store(np.nan_to_num(entries)), after
+
+
+def _can_pad(encoding: Encoding) -> bool:
+    return not np.ptp(encoding.zero) and 0 <= encoding.zero[0] <= 255
 
 
 def _no_finer(encoding: Encoding, finest: np.ndarray) -> Encoding:

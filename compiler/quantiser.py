@@ -1,6 +1,7 @@
 """Turns a float graph into a fixed-point one, running both side by side on calibration samples."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from .fixing import fix_layer
 from .graph import FixedLayer, FloatLayer, Function, Graph
 from .host import HostStep
 from .maps import Encoding, Map
+from .outputs import use_of
 from .products import quarter_squares
 from .ranges import clamped_range, table_range
 from .reference import convolve, max_pool, one_thread
@@ -53,7 +55,6 @@ class _Run:
         """Each with its signal-to-error ratio."""
         self.steps: list[HostStep] = []
         self.inaccurate: dict[str, str] = {}
-        self._on_device = {source for layer in graph.layers for source in layer.sources}
 
     def forget(self, map: Map) -> None:
         del self.floats[map], self.stored[map]
@@ -81,7 +82,7 @@ class _Run:
         self.steps.append(replace(step, encodings=(*inputs, self.encodings[output])))
         self.stored[output] = self.steps[-1].run_stored([self.stored[x] for x in step.sources])
 
-    def layer(self, layer: FloatLayer, *, inner: bool = False) -> None:
+    def layer(self, layer: FloatLayer, readers: Sequence[FloatLayer] = ()) -> None:
         inputs = [self.encodings[source] for source in layer.sources]
         originals, sources = (
             [maps[x] for x in layer.sources] for maps in (self.floats, self.stored)
@@ -91,15 +92,15 @@ class _Run:
         if (function := layer.activation) and function.delicate and self._real:
             self._judge_table(function, sums)
         output, values = layer.output, self._finite(_finish(layer, sums), layer.name)
-        final = not inner and output not in self._on_device
-        fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, final=final)
+        use = use_of(output, [x for x in readers or self.graph.layers if output in x.sources])
+        fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)
         self.floats[output], self.encodings[output], self.stored[output] = values, encoding, stored
         self.layers[fixed] = _snr_db(values, encoding.decode(stored))
 
     def product(self, layer: FloatLayer) -> None:
         *squares, total = quarter_squares(layer, *(self.floats[x] for x in layer.sources))
         for square in squares:
-            self.layer(square, inner=True)
+            self.layer(square, [total])
         self.layer(total)
         for square in squares:
             self.forget(square.output)

@@ -5,9 +5,15 @@ import numpy as np
 from .graph import Function
 from .maps import Encoding
 
-_CHANNEL_HEADROOM = 1.25
-_NARROWEST = 0.25
+_NARROWEST = 1 / 8
 """No channel's range is less than this share of its map's: it may be livelier on other data."""
+
+_CLIPPING_WEIGHT = 1.5
+"""A peak's neighbours are clipped with it."""
+
+_LONGEST_TAIL = 6
+_TABLE_ZEROS = (64, 104, 128, 152, 176, 200, 224)
+"""As many as the engine has tables."""
 
 
 def uniform(scale: float, zero: float, channels: int) -> Encoding:
@@ -36,12 +42,29 @@ def input_encoding(samples: np.ndarray) -> Encoding:
     return spanned
 
 
-def _share_needed(encoding: Encoding, values: np.ndarray) -> np.ndarray:
-    """How much of its range, on the fuller side of zero, each channel uses."""
-    flat = values.reshape(-1, values.shape[-1])
-    above = flat.max(axis=0) / (np.maximum(255 - encoding.zero, 1) * encoding.scale)
-    below = -flat.min(axis=0) / (np.maximum(encoding.zero, 1) * encoding.scale)
-    return np.maximum(above, below)
+def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel, the ends that balance rounding against clipping on other data.
+
+    The samples' own extremes show how fast the tail falls off. It is taken to be exponential.
+    """
+    flat = values.reshape(len(values), -1, values.shape[-1])
+    peaks = np.sort([-flat.min(axis=1), flat.max(axis=1)], axis=1).astype(float)
+    tail = peaks[:, len(values) // 2 :]
+    start, furthest = tail[:, 0], tail[:, -1]
+    falloff, width = tail.mean(axis=1) - start, np.maximum(furthest.sum(axis=0), 1e-30)
+    # One clipped peak costs as much as rounding so many times all of the channel's values.
+    cost = _CLIPPING_WEIGHT * 12 * 255**2 / flat[..., 0].size
+    lengths = np.log(np.maximum(cost * tail.shape[1] * falloff / width, 1)).clip(0, _LONGEST_TAIL)
+    ends = np.maximum(start + falloff * lengths, furthest - width / (1 + cost))
+    ends += (falloff > 0) * width / (2 * len(values))  # few samples say little about the tail
+    return -ends[0], ends[1]
+
+
+def _share_needed(encoding: Encoding, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """How much of its range, on the fuller side of zero, each channel needs."""
+    above = high / (np.maximum(255 - encoding.zero, 1) * encoding.scale)
+    below = -low / (np.maximum(encoding.zero, 1) * encoding.scale)
+    return np.maximum(above, below * (encoding.zero > 0))
 
 
 def headroom(values: np.ndarray) -> float:
@@ -61,15 +84,48 @@ def wide_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
     return span(max(low - spare, floor), min(high + spare, ceiling), values.shape[-1], 0xFFFF)
 
 
-def by_channel(whole: Encoding, values: np.ndarray) -> Encoding:
+def padded_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
     """Quiet channels get a finer step, which their readers take into their weights."""
-    share = _share_needed(whole, values) * _CHANNEL_HEADROOM * headroom(values)
-    return Encoding(whole.scale * np.clip(share, _NARROWEST, 1), whole.zero)
+    low, high = np.clip(extremes(values), floor, ceiling)
+    whole = span(low.min(), high.max() if low.any() or high.any() else min(1, ceiling), len(low))
+    return Encoding(
+        whole.scale * np.clip(_share_needed(whole, low, high), _NARROWEST, 1), whole.zero
+    )
+
+
+def unpadded_range(values: np.ndarray) -> Encoding:
+    """Where no reader pads, each channel can have its own zero point, or leave zero out."""
+    low, high = extremes(values)
+    least = np.maximum(_NARROWEST * (high - low).max(), np.maximum(-low, high) / 2)
+    scale = np.where(least > 0, np.maximum(high - low, least), 1) / 255
+    return Encoding(scale, np.rint(127.5 - (low + high) / 2 / scale))
+
+
+def two_sided_range(function: Function, sums: np.ndarray, importance: np.ndarray) -> Encoding:
+    """For what goes into a function such as LeakyReLU, where one table serves every scale.
+
+    Of a few zero points, so that layers share tables, it has the one with the least error.
+    """
+    flat = sums.reshape(-1, sums.shape[-1])
+    reach = np.maximum(extremes(sums) * np.array([[-1], [1]]), 0)
+    ends = function.apply(np.array([-1.0, 1.0]))
+    positive = (flat > 0).mean(axis=0)
+    slope_squared = ends[0] ** 2 * (1 - positive) + ends[1] ** 2 * positive
+
+    def choice(zero: int) -> tuple[float, Encoding]:
+        room = np.array([zero, 255 - zero])
+        scale = (reach / room[:, None]).max(axis=0)
+        scale = np.maximum(scale, scale.max() * _NARROWEST or 1)
+        step_after = np.ptp([0, *(ends * room)]) / 255
+        error = importance @ (scale**2 * (slope_squared + step_after**2))
+        return error, Encoding(scale, np.full(len(scale), float(zero)))
+
+    return min(map(choice, _TABLE_ZEROS), key=lambda x: x[0])[1]
 
 
 def shrunk(source: Encoding, values: np.ndarray) -> Encoding:
     """For an average. Every channel keeps its zero and its place among the others."""
-    share = _share_needed(source, values).max() * _CHANNEL_HEADROOM * headroom(values)
+    share = _share_needed(source, *extremes(values)).max()
     return Encoding(source.scale * np.clip(share, 1 / 16, 1), source.zero)
 
 

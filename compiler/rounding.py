@@ -8,7 +8,12 @@ from .reference import patches
 _FEW_WEIGHTS = 32
 _MOST_INPUTS = 1200
 _WINDOWS = 4096
-_DAMPING = 0.02
+_WINDOW_VALUES = 1 << 19
+"""Small windows are cheap, so more of them are sampled."""
+
+_FIT_DAMPING = 0.3
+_ROUNDING_DAMPING = 0.02
+"""As shares of the inputs' mean variance."""
 
 
 def weight_steps(weights: np.ndarray, *, quantised: bool) -> np.ndarray:
@@ -30,36 +35,56 @@ def weight_steps(weights: np.ndarray, *, quantised: bool) -> np.ndarray:
 
 
 def round_weights(
-    layer: FloatLayer, weights: np.ndarray, source: np.ndarray, pad: np.ndarray
+    layer: FloatLayer,
+    weights: np.ndarray,
+    source: np.ndarray,
+    pad: np.ndarray,
+    float_sums: np.ndarray,
+    sum_step: np.ndarray,
 ) -> np.ndarray:
-    """``weights`` are in steps. Inputs that move together let later weights make up for earlier.
+    """``weights`` are in steps. They are first fitted to give the float sums from stored inputs.
 
-    This is the error feedback of GPTQ (Frantar and others, 2022).
+    Then inputs that move together let later weights make up for the rounding of earlier ones.
+    That is the error feedback of GPTQ (Frantar and others, 2022).
     """
-    count = weights[0, 0].size
+    count, groups = weights[0, 0].size, layer.groups
     available = len(source) * layer.sum_size[0] * layer.sum_size[1]
-    if (
-        layer.groups > 1
-        or layer.encoding
-        or not layer.macs
-        or not 1 < count <= min(_MOST_INPUTS, available // 4)
-    ):
+    if layer.encoding or not layer.macs or not 1 < count <= min(_MOST_INPUTS, available // 4):
         return np.rint(weights).astype(np.int8)
 
     windows = patches(source, layer.window, layer.sum_size, pad, layer.spread)
-    picks = np.random.default_rng(0).choice(available, min(available, _WINDOWS), replace=False)
-    inputs = windows[np.unravel_index(picks, windows.shape[:3])].reshape(-1, count)
-    centred = inputs - inputs.mean(axis=0, dtype=np.float32)
-    covariance = (centred.T @ centred).astype(np.float64)
-    covariance += np.eye(count) * (_DAMPING * covariance.diagonal().mean() + 1)
-    # With the covariance as L D L^T, column i of L says how much of each error input i can undo.
-    factor = np.linalg.cholesky(covariance)
-    factor /= factor.diagonal().copy()
+    taken = min(available, max(_WINDOWS, _WINDOW_VALUES // (count * groups)))
+    chosen = np.random.default_rng(0).choice(available, taken, replace=False)
+    picks = np.unravel_index(chosen, windows.shape[:3])
 
-    wanted = weights.reshape(-1, count).T
-    rounded, errors = np.zeros_like(wanted), np.zeros_like(wanted)
+    def centred(values: np.ndarray) -> np.ndarray:
+        """Group, value, window."""
+        grouped = values.reshape(len(values), -1, groups, values.shape[-1] // groups)
+        flat = (
+            grouped.transpose(2, 1, 3, 0)
+            .astype(np.float32, order="C")
+            .reshape(groups, -1, len(values))
+        )
+        return flat - flat.mean(axis=2, keepdims=True)
+
+    inputs, wanted = centred(windows[picks]), weights.reshape(groups, -1, count).transpose(0, 2, 1)
+    covariance = (inputs @ inputs.mT).astype(np.float64)
+    variance = np.einsum("gii->g", covariance)[:, None, None] / count
+
+    def damped(share: float) -> np.ndarray:
+        """The second term is about what rounding the inputs adds."""
+        return covariance + np.eye(count) * (share * variance + taken / 10)
+
+    missing = centred(float_sums[picks] / sum_step) - wanted.mT @ inputs
+    change = np.linalg.solve(damped(_FIT_DAMPING), inputs @ missing.mT)
+    wanted = wanted + change.astype(np.float32)
+    # With the covariance as L D L^T, column i of L says how much of each error input i can undo.
+    factor = np.linalg.cholesky(damped(_ROUNDING_DAMPING))
+    factor = (factor / np.einsum("gii->gi", factor)[:, None]).mT.astype(np.float32, order="C")
+
+    rounded, errors = np.zeros(wanted.shape, np.float32), np.zeros(wanted.shape, np.float32)
     for index in reversed(range(count)):
-        target = wanted[index] + factor[index + 1 :, index] @ errors[index + 1 :]
-        rounded[index] = np.rint(target).clip(-127, 127)
-        errors[index] = wanted[index] - rounded[index]
-    return rounded.T.reshape(weights.shape).astype(np.int8)
+        undone = factor[:, index, None, index + 1 :] @ errors[:, index + 1 :]
+        rounded[:, index] = np.rint(wanted[:, index] + undone[:, 0]).clip(-127, 127)
+        errors[:, index] = wanted[:, index] - rounded[:, index]
+    return rounded.mT.reshape(weights.shape).astype(np.int8)

@@ -2,8 +2,6 @@
 
 import io
 import json
-import zipfile
-import zlib
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -76,11 +74,17 @@ def load(folder: Path) -> Model:
 
     try:
         with np.load(path, allow_pickle=False) as arrays:
+            # cnnc does not compress, though someone may have packed the file again.
+            if sum(part.file_size for part in arrays.zip.infolist()) > 20 * path.stat().st_size:
+                raise ValueError
             header = json.loads(arrays["header"].tobytes())
             if header["format"] > FORMAT_VERSION:
                 raise BadInput(f"{folder} was written by a newer cnnc; upgrade, or compile again")
-            return restore(header["model"])
+            model = restore(header["model"])
+            if not isinstance(model, Model):
+                raise TypeError
+            return model
     except BadInput:
         raise
-    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error):
+    except Exception:  # damage shows up as nearly any error, in zipfile, NumPy, JSON or a record
         raise BadInput(f"{path} is damaged; compile the model again") from None
