@@ -1,5 +1,6 @@
 """What a compile tells its user: the figures, and the schedule in readable form."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
