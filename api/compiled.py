@@ -100,7 +100,7 @@ class CompiledModel:
 def _first_sample(source: Source, model: Model) -> Sample:
     """It takes nothing from a stream that is yet to be run."""
     first = next(source.spread(1))
-    one = Frames([first]) if source.pictures else Tensors(source.name, first, model.interface.input)
+    one = Frames([first]) if source.pictures else Tensors(source.name, first, model.interface)
     return next(samples(one, model))
 
 

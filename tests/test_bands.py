@@ -106,6 +106,16 @@ def test_a_row_larger_than_the_memory_is_sliced(group, compiled, cramped):
     assert_exact(graph, driver)
 
 
+def test_a_large_depthwise_layer_takes_two_pixels_at_a_time(compiled, rtl):
+    net = Net(1, 28, 37)
+    x = net.conv(net.conv("x", 1, 7, then="Relu", **SAME), 7, 7, group=7, then="Relu", **SAME)
+    graph = graph_of(compiled, net.model(net.conv(x, 7, 2, (1, 1), strides=[2, 2])))
+    driver = rtl(graph, SMALL)
+    assert [job.steps for job in driver.schedule.stages[0].jobs][1] == 3
+    assert_exact(graph, driver)
+    follow(graph, rtl(graph, SMALL), list(clip(graph.input.shape))[:3])
+
+
 def test_maps_beyond_the_instructions_fields_are_cut_up(compiled, rtl):
     for shape, kernel in (((1, 4200, 1), (3, 1)), ((3, 1, 4200), (1, 3))):
         net = Net(*shape)
@@ -126,9 +136,25 @@ def test_joins_upsampling_and_host_steps_in_little_memory(name, compiled, crampe
     assert_exact(graph, cramped(graph, COMPACT, 11_000))
 
 
+class Braider(Grower):
+    """Deeper graphs, in which early maps come back later and several are outputs."""
+
+    def model(self):
+        maps = [self.conv("x", self.shape)]
+        for _ in range(self.pick(range(4, 10))):
+            x, shape = maps[-1]
+            other, _ = self.pick([entry for entry in maps if entry[1] == shape])
+            if other != x:
+                x = self.net.node("Add", x, other)
+            depthwise = self.net.conv(x, shape[0], shape[0], group=shape[0], then="Relu", **SAME)
+            step = self.pick((self.conv, self.residual, self.residual, self.join, self.enlarge))
+            maps.append(step(depthwise, shape))
+        return self.net.model(*{x: None for x, _ in (self.pick(maps), maps[-1])})
+
+
 @pytest.mark.parametrize("seed", range(1000, 1000 + COUNT))
 def test_random_networks_in_little_memory(seed, compiled, cramped):
-    graph = graph_of(compiled, Grower(seed).model())
+    graph = graph_of(compiled, (Braider if seed % 2 else Grower)(seed).model())
     maps = max(layer.output.elements for layer in graph.layers)
     weights = max(layer.weights[:, 0].size for layer in graph.layers)
     config, memory = (SMALL, 32_768) if maps > 12_000 else (COMPACT, 7000 + maps // 2 + 8 * weights)
