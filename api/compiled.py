@@ -60,7 +60,7 @@ class CompiledModel:
             name: json.dumps(value, indent=1).encode() + b"\n" for name, value in documents.items()
         }
         sample = _first_sample(source, self.model) if source else None
-        files["report.html"] = render(self.model, self.report, listing, imported.graph, sample)
+        files["report.html"] = render(self.model, self.report, listing, imported.twin, sample)
         if not (self.path / storage.MODEL_FILE).exists():
             for name in files:
                 if (self.path / name).exists():
@@ -94,7 +94,7 @@ class CompiledModel:
 def _first_sample(source: Source, model: Model) -> Sample:
     """It takes nothing from a stream that is yet to be run."""
     first = next(source.spread(1))
-    one = Frames([first]) if source.pictures else Tensors(source.name, first, model.interface.input)
+    one = Frames([first]) if source.pictures else Tensors(source.name, first, model.interface)
     return next(samples(one, model))
 
 

@@ -50,6 +50,8 @@ def explore(
         require_rate(fps)
     with TemporaryDirectory() as scratch:
         quantised = compile(model, scratch, **options).model
+    if not quantised.quantised.graph.layers:
+        raise BadInput("there is nothing to explore, as the host runs all of this model")
     whole, video = _footage(quantised, source, frames or DEFAULT_FRAMES)
     rows, best = [], {}
     for name in BOARDS:

@@ -42,6 +42,6 @@ def render(
         stages=stages,
         memory=model.board.engine.memory_bytes,
         real_sample=sample is not None,
-        previews=previews(graph, model, shown.map, shown.tensor),
+        previews=previews(graph, model, shown.map, shown.tensors),
     )
     return page.encode(errors="replace")

@@ -20,7 +20,8 @@ class Cost:
 
     @property
     def fps(self) -> float:
-        return 1 / sum(self.seconds.values())
+        """Zero if the board has nothing to do."""
+        return 1 / (sum(self.seconds.values()) or np.inf)
 
     @property
     def link_ms(self) -> float:
@@ -40,6 +41,8 @@ def on_board(model: Model, board: str) -> Model:
 def frame_cost(model: Model, frames: Sequence[np.ndarray] = (), *, skip: bool = False) -> Cost:
     """``frames`` are input maps, and noise by default. Loading the model once is left out."""
     graph, options = model.quantised.graph, model.options
+    if not graph.layers:
+        return Cost(0, 0, dict.fromkeys(("compute", "link", "memory"), 0))
     frames = frames or [np.random.default_rng(0).integers(256, size=graph.input.shape, dtype="u1")]
     driver = ReferenceDriver(graph, model.schedule)
 

@@ -27,11 +27,16 @@ def sentences(report: dict[str, Any]) -> list[str]:
         f"A whole frame puts {report['link_bytes']:,} bytes on the {report['link']} link, which "
         f"takes {report['link_ms']:,.3f} ms: {report['fps']:,.1f} frames/s in all.",
     ]
+    if not report["layers"]:
+        lines = [f"Nothing runs on {report['board']}: the host runs the whole model."]
     if report["paged"]:
         lines.append("It does not stay on chip, so that includes paging through the host.")
     nodes = report["host_nodes"]
     causes = [node for node in nodes if node["reason"]]
-    lines += [f"On the host: {node['op']} {node['name']!r}: {node['reason']}." for node in causes]
+    for node in causes:
+        costs = {"MACs": node["macs"], "bytes a frame on the link": node["link_bytes"]}
+        cost = "".join(f" It takes {count:,} {unit}." for unit, count in costs.items() if count)
+        lines.append(f"On the host: {node['op']} {node['name']!r}: {node['reason']}.{cost}")
     if len(nodes) > len(causes):
         lines.append(f"On the host: {len(nodes) - len(causes)} more nodes that go with those.")
     layers = report["layers"]

@@ -56,23 +56,25 @@ class Model:
 
 
 class FloatModel:
-    """An imported model that is yet to be quantised. See ``lower`` for ``on_host``."""
+    """An imported model that is yet to be quantised."""
 
-    def __init__(
-        self, name: str, model: onnx.ModelProto, options: Options, on_host: Mapping[str, str] = {}
-    ) -> None:
+    def __init__(self, name: str, model: onnx.ModelProto, options: Options) -> None:
         log.info("importing %s", name)
         self.options = options.with_metadata({p.key: p.value for p in model.metadata_props})
-        traced = trace(model, self.options.input_shape)
-        graph, self.interface = lower(traced, on_host)
-        self.sample_outputs = {
-            n: x for n, x in traced.values.items() if n in self.interface.outputs
-        }
-        del traced
-        self.name, self.onnx_bytes, self._on_host = name, model.SerializeToString(), on_host
-        self.graph: Graph[FloatLayer] = simplify(graph)
+        self._on_host: dict[str, str] = {}
+        self._import(model)
+        self.name, self.onnx_bytes = name, model.SerializeToString()
         self.options = _with_pixel_scaling(self.options, self.interface)
         self.pixel_encoding = self.options.pixel_encoding(self.interface.input.view.map.channels)
+
+    def _import(self, model: onnx.ModelProto) -> None:
+        traced = trace(model, self.options.input_shape)
+        graph, self.interface = lower(traced, self._on_host)
+        outputs = self.interface.outputs
+        self.sample_outputs = {n: x for n, x in traced.values.items() if n in outputs}
+        self.graph: Graph[FloatLayer] = simplify(graph)
+        self.twin = self.graph
+        """In float, the very layers of the model that was last made."""
 
     @property
     def samples_wanted(self) -> int:
@@ -107,11 +109,12 @@ class FloatModel:
             )
         log.info("calibrating on %d samples", len(stacked))
         try:
-            return self._model(quantise(self.graph, stacked, encoding, real=True), True)
+            quantised, self.twin = quantise(self.graph, stacked, encoding, real=True)
+            return self._model(quantised, True)
         except Inaccurate as found:
-            on_host = {**self._on_host, **found.reasons}
-        model = onnx.load_from_string(self.onnx_bytes)
-        return FloatModel(self.name, model, self.options, on_host).calibrated(samples, source)
+            self._on_host |= found.reasons
+        self._import(onnx.load_from_string(self.onnx_bytes))
+        return self.calibrated(samples, source)
 
     def _stated_encoding(self, port: Port) -> Encoding | None:
         """An input's, if its type, the options or a QuantizeLinear on it settle it."""
@@ -144,7 +147,8 @@ class FloatModel:
         complete = all(stated) and not needs_samples(self.graph)
         if not self.graph.layers:
             log.warning("no part of %s can run on the device, so the host runs it all", self.name)
-        return self._model(quantise(self.graph, noise, encoding, real=False), complete)
+        quantised, self.twin = quantise(self.graph, noise, encoding, real=False)
+        return self._model(quantised, complete)
 
     def calibrated_like(self, other: Model) -> Model:
         """Takes over the weights and ranges of the same network at another input size."""

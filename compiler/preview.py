@@ -9,7 +9,8 @@ from .graph import FloatLayer, Graph
 from .host import HostStep
 from .maps import Map
 from .model import Model
-from .reference import Reference, convolve, max_pool, one_thread
+from .quantiser import finish_float
+from .reference import Reference, convolve, one_thread
 
 CHANNELS = 4
 _LONGEST_SIDE = 64
@@ -43,20 +44,22 @@ def _float_maps(graph: Graph[FloatLayer], sample: np.ndarray) -> dict[Map, np.nd
             maps[node.output] = node.run(sources)
         else:
             sums = convolve(node, sources, node.weights, 0.0) + node.bias
-            values = node.activation.apply(sums) if node.activation else sums
-            if node.encoding:
-                values = values.clip(*node.encoding.decode(np.array([[0], [255]], np.uint8)))
-            maps[node.output] = max_pool(node, values)
+            maps[node.output] = finish_float(node, sums)
     return maps
 
 
 def previews(
-    graph: Graph[FloatLayer], model: Model, stored: np.ndarray, tensor: np.ndarray | None
+    graph: Graph[FloatLayer],
+    model: Model,
+    stored: np.ndarray,
+    tensors: dict[str, np.ndarray] | None,
 ) -> Iterator[Preview]:
-    """Of the input and of each layer. ``stored`` is the sample, and ``tensor`` its original."""
+    """Of the input and of each layer. ``stored`` is the sample, and ``tensors`` its originals."""
     fixed = model.quantised.graph
+    if not fixed.layers:
+        return
     decoded = model.quantised.encodings[fixed.input].decode(stored)
-    floats = _float_maps(graph, decoded if tensor is None else model.interface.input.values(tensor))
+    floats = _float_maps(graph, model.interface.frame(tensors) if tensors else decoded)
     bytes_ = Reference(fixed).run(stored[None])
     for name, map in [("input", fixed.input), *((x.name, x.output) for x in fixed.layers)]:
         pair, channels = [floats[map][0], bytes_[map][0]], []

@@ -53,6 +53,7 @@ class _Run:
         self.stored: dict[Map, np.ndarray] = {}
         self.layers: dict[FixedLayer, float] = {}
         """Each with its signal-to-error ratio."""
+        self.originals: list[FloatLayer] = []
         self.steps: list[HostStep] = []
         self.inaccurate: dict[str, str] = {}
 
@@ -91,10 +92,11 @@ class _Run:
         sums += layer.bias
         if (function := layer.activation) and function.delicate and self._real:
             self._judge_table(function, sums)
-        output, values = layer.output, self._finite(_finish(layer, sums), layer.name)
+        output, values = layer.output, self._finite(finish_float(layer, sums), layer.name)
         use = use_of(output, [x for x in readers or self.graph.layers if output in x.sources])
         fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)
         self.floats[output], self.encodings[output], self.stored[output] = values, encoding, stored
+        self.originals.append(layer)
         self.layers[fixed] = _snr_db(values, encoding.decode(stored))
 
     def product(self, layer: FloatLayer) -> None:
@@ -106,7 +108,7 @@ class _Run:
             self.forget(square.output)
 
         first, second = (self.encodings[x].decode(self.stored[x]) for x in layer.sources)
-        exact = _finish(layer, first * second * layer.weights[0].ravel() + layer.bias)
+        exact = finish_float(layer, first * second * layer.weights[0].ravel() + layer.bias)
         rounding = clamped_range(exact)
         on_host = _snr_db(self.floats[layer.output], rounding.decode(rounding.store(exact)))
         on_device = next(reversed(self.layers.values()))
@@ -127,7 +129,7 @@ class _Run:
         raise Inaccurate(self.inaccurate)
 
 
-def _finish(layer: FloatLayer, sums: np.ndarray) -> np.ndarray:
+def finish_float(layer: FloatLayer, sums: np.ndarray) -> np.ndarray:
     activated = layer.activation.apply(sums) if layer.activation else sums
     if layer.encoding:  # the ends of a stated range are part of the model's meaning
         activated = np.clip(activated, *layer.encoding.decode(np.array([[0], [255]], np.uint8)))
@@ -137,10 +139,11 @@ def _finish(layer: FloatLayer, sums: np.ndarray) -> np.ndarray:
 @one_thread
 def quantise(
     graph: Graph[FloatLayer], samples: np.ndarray, encoding: Encoding, *, real: bool
-) -> Quantised:
+) -> tuple[Quantised, Graph[FloatLayer]]:
     """``samples`` are float input maps, and ``encoding`` is how the device receives them.
 
-    Only ``real`` samples, and not noise, can show that something is ``Inaccurate``.
+    Only ``real`` samples, and not noise, can show that something is ``Inaccurate``. The float
+    graph that comes back has the layers of the fixed-point one, with its products spelled out.
     """
     run, unread = _Run(graph, real=real), graph.readers()
     run.encodings[graph.input], run.floats[graph.input] = encoding, samples
@@ -159,7 +162,8 @@ def quantise(
         raise Inaccurate(run.inaccurate)
     ends = {map: run.encodings[map] for map in (graph.input, *graph.outputs)}
     fixed_graph = Graph(graph.input, tuple(run.layers), graph.outputs, tuple(run.steps))
-    return Quantised(fixed_graph, ends, tuple(run.layers.values()))
+    quantised = Quantised(fixed_graph, ends, tuple(run.layers.values()))
+    return quantised, replace(graph, layers=tuple(run.originals))
 
 
 def needs_samples(graph: Graph[FloatLayer]) -> bool:

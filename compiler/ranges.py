@@ -5,13 +5,13 @@ import numpy as np
 from .graph import Function
 from .maps import Encoding
 
-_NARROWEST = 1 / 8
-"""No channel's range is less than this share of its map's: it may be livelier on other data."""
-
 _CLIPPING_WEIGHT = 1.5
 """A peak's neighbours are clipped with it."""
 
 _LONGEST_TAIL = 6
+_SURE_OF = 24
+"""With fewer values than its square, a channel has no range of its own."""
+
 _TABLE_ZEROS = (64, 104, 128, 152, 176, 200, 224)
 """As many as the engine has tables."""
 
@@ -60,6 +60,11 @@ def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return -ends[0], ends[1]
 
 
+def _narrowest(values: np.ndarray) -> float:
+    """The least share of its map's range for a channel, which may be livelier on other data."""
+    return float(np.clip(_SURE_OF / np.sqrt(values[..., 0].size), 1 / 8, 1))
+
+
 def _share_needed(encoding: Encoding, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """How much of its range, on the fuller side of zero, each channel needs."""
     above = high / (np.maximum(255 - encoding.zero, 1) * encoding.scale)
@@ -89,16 +94,17 @@ def padded_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
     low, high = np.clip(extremes(values), floor, ceiling)
     whole = span(low.min(), high.max() if low.any() or high.any() else min(1, ceiling), len(low))
     return Encoding(
-        whole.scale * np.clip(_share_needed(whole, low, high), _NARROWEST, 1), whole.zero
+        whole.scale * np.clip(_share_needed(whole, low, high), _narrowest(values), 1), whole.zero
     )
 
 
 def unpadded_range(values: np.ndarray) -> Encoding:
     """Where no reader pads, each channel can have its own zero point, or leave zero out."""
     low, high = extremes(values)
-    least = np.maximum(_NARROWEST * (high - low).max(), np.maximum(-low, high) / 2)
+    least = np.maximum(_narrowest(values) * (high - low).max(), np.maximum(-low, high) / 2)
     scale = np.where(least > 0, np.maximum(high - low, least), 1) / 255
-    return Encoding(scale, np.rint(127.5 - (low + high) / 2 / scale))
+    bottom = np.clip((low + high - 255 * scale) / 2, low.min(), None)
+    return Encoding(scale, np.rint(-bottom / scale))
 
 
 def two_sided_range(function: Function, sums: np.ndarray, importance: np.ndarray) -> Encoding:
@@ -115,7 +121,7 @@ def two_sided_range(function: Function, sums: np.ndarray, importance: np.ndarray
     def choice(zero: int) -> tuple[float, Encoding]:
         room = np.array([zero, 255 - zero])
         scale = (reach / room[:, None]).max(axis=0)
-        scale = np.maximum(scale, scale.max() * _NARROWEST or 1)
+        scale = np.maximum(scale, scale.max() * _narrowest(sums) or 1)
         step_after = np.ptp([0, *(ends * room)]) / 255
         error = importance @ (scale**2 * (slope_squared + step_after**2))
         return error, Encoding(scale, np.full(len(scale), float(zero)))

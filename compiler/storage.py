@@ -53,6 +53,11 @@ def dump(model: Model) -> bytes:
     return file.getvalue()
 
 
+def _whole(layer: FixedLayer) -> bool:
+    by_channel = (layer.bias, layer.mantissa, layer.shift, layer.weights[0])
+    return {len(values) for values in by_channel} == {layer.output.channels}
+
+
 def load(folder: Path) -> Model:
     path = folder / MODEL_FILE
     if not path.is_file():
@@ -81,8 +86,8 @@ def load(folder: Path) -> Model:
             if header["format"] > FORMAT_VERSION:
                 raise BadInput(f"{folder} was written by a newer cnnc; upgrade, or compile again")
             model = restore(header["model"])
-            if not isinstance(model, Model):
-                raise TypeError
+            if not isinstance(model, Model) or not all(map(_whole, model.quantised.graph.layers)):
+                raise ValueError
             return model
     except BadInput:
         raise

@@ -16,7 +16,19 @@ from cnnc.hw.errors import BadInput
 
 from .sources import Source
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    ".bmp",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
+
 _LIVE_TIMEOUT_MS = 10_000
 
 # Failures are reported here, by name. The libraries' own lines would only bury that.
@@ -52,7 +64,10 @@ def _read_image(path: Path) -> np.ndarray:
         data = np.fromfile(path, np.uint8)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    picture = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
+    try:
+        picture = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
+    except cv2.error:
+        raise BadInput(f"{path} has too many pixels to decode; shrink it") from None
     if picture is None:
         raise BadInput(f"{path} is not an image, or is cut short")
     return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
@@ -143,7 +158,7 @@ class Live(Source):
 
 def image_paths(folder: Path) -> list[Path]:
     """In name order, without hidden or stray files."""
-    files = (file for file in folder.iterdir() if not file.name.startswith("."))
+    files = (file for file in folder.iterdir() if file.is_file() and file.name[0] != ".")
     return sorted(file for file in files if file.suffix.lower() in IMAGE_SUFFIXES)
 
 
