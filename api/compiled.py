@@ -63,7 +63,7 @@ class CompiledModel:
         }
         sample = _first_sample(source, self.model) if source else None
         files["report.html"] = render(self.model, self.report, listing, imported.twin, sample)
-        if not self.model.board.part:
+        if not self.model.board.part and self.model.interface.framed:
             files |= stream_files(self.model)
         if not (self.path / storage.MODEL_FILE).exists():
             for name in files:

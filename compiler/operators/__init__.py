@@ -22,6 +22,7 @@ def table() -> str:
     alike = defaultdict(list)
     for op in sorted(OPERATORS):
         alike[OPERATORS[op].limits, OPERATORS[op].lower.__module__].append(f"`{op}`")
-    rows = sorted(alike.items(), key=lambda row: row[0][1], reverse=True)
+    modules = [x.__name__ for x in (linear, pooling, resizing, padding, elementwise, layout)]
+    rows = sorted(alike.items(), key=lambda row: modules.index(row[0][1]))
     lines = (f"| {', '.join(ops)} | {limits} |" for (limits, _), ops in rows)
     return "\n".join(["| operator | limits |", "|---|---|", *lines])
