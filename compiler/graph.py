@@ -11,6 +11,13 @@ import numpy as np
 from .host import HostStep
 from .maps import Encoding, Map, Pair
 
+LARGEST_POOL = 256
+"""Each tap of a pool is a step in the program, so larger windows go an axis at a time."""
+
+TALLEST_KERNEL = 255
+LONGEST_ROW_STRIDE = 63
+"""Both are what an instruction's fields hold."""
+
 LONGEST_SUM = 14_400
 """Inputs, with channels padded as in memory. Sixteen lanes' weights then take 225 KiB."""
 

@@ -72,7 +72,7 @@ class FloatModel:
         graph, self.interface = lower(traced, self._on_host)
         outputs = self.interface.outputs
         self.sample_outputs = {n: x for n, x in traced.values.items() if n in outputs}
-        self.graph: Graph[FloatLayer] = simplify(graph)
+        self.graph: Graph[FloatLayer] = simplify(graph, self.options.target.engine)
         self.twin = self.graph
         """In float, the very layers of the model that was last made."""
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from .graph import LONGEST_SUM, FloatLayer, Graph, Window, padded_channels
+from cnnc.hw.config import EngineConfig
+from cnnc.hw.isa import INSTRUCTION, program_words, step_layout
+
+from .graph import LARGEST_POOL, LONGEST_SUM, FloatLayer, Graph, Window, padded_channels
 from .maps import Map
 
 Merge = Callable[[FloatLayer, FloatLayer], FloatLayer | None]
 """One layer that does the work of a layer and of its only reader, if there is one."""
-
-LARGEST_POOL = 256
-"""Each tap of a pool is a step in the program, so larger windows go an axis at a time."""
 
 _LARGEST_FUSED_POOL = 16
 """A fused pool repeats the layer's steps in the program for each of its taps."""
@@ -105,13 +105,13 @@ def merge_layers(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
     return replace(graph, layers=tuple(producers.values()))
 
 
-def split_long_sums(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
+def split_long_sums(graph: Graph[FloatLayer], longest: int) -> Graph[FloatLayer]:
     """A group's weights must be on chip together, so a huge kernel is summed a band at a time."""
     layers: list[FloatLayer] = []
     for layer in graph.layers:
         window, inputs = layer.window, layer.weights.shape[-1]
         count = math.prod(window.kernel) * padded_channels(inputs)
-        rows = max(LONGEST_SUM * window.kernel[0] // count, 1)
+        rows = max(longest * window.kernel[0] // count, 1)
         if not layer.macs or rows >= window.kernel[0]:
             layers.append(layer)
             continue
@@ -168,10 +168,8 @@ def split_large_pools(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
     return replace(graph, layers=tuple(layers))
 
 
-PASSES = (split_large_pools, split_long_sums, merge_layers)
-
-
-def simplify(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
-    for rewrite in PASSES:
-        graph = rewrite(graph)
-    return graph
+def simplify(graph: Graph[FloatLayer], engine: EngineConfig) -> Graph[FloatLayer]:
+    room = engine.program_words - program_words(INSTRUCTION)
+    steps = room // program_words(step_layout(engine.taps))
+    longest = min(LONGEST_SUM, steps * engine.taps * engine.lanes)
+    return merge_layers(split_long_sums(split_large_pools(graph), longest))

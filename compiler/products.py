@@ -9,12 +9,9 @@ import numpy as np
 
 from .graph import FloatLayer, Function, Window
 from .maps import Map
-from .ranges import headroom
+from .ranges import magnitudes
 
 _SQUARE = Function(np.square, domain=(-1.0, 127 / 128))
-_NARROWEST = 0.1
-_GATE_MARGIN = 1.3
-"""A gate may have just one value a channel in each sample, so its range is less sure."""
 
 
 def quarter_squares(layer: FloatLayer, first: np.ndarray, second: np.ndarray) -> list[FloatLayer]:
@@ -24,15 +21,11 @@ def quarter_squares(layer: FloatLayer, first: np.ndarray, second: np.ndarray) ->
     is zero they cancel exactly.
     """
 
-    def reach(values: np.ndarray) -> np.ndarray:
-        largest = np.abs(values).max(axis=(0, 1, 2)) * headroom(values)
-        return np.maximum(largest, largest.max() * _NARROWEST or 1)
-
     def by_channel(*gains: np.ndarray) -> np.ndarray:
         return np.array(gains, np.float32)[:, :, None, None, None]
 
     middle = (second.min(axis=(0, 1, 2)) + second.max(axis=(0, 1, 2))) / 2
-    size, swing = reach(first), reach(second - middle) * _GATE_MARGIN
+    size, swing = magnitudes(first), magnitudes(second - middle)
     plain = replace(layer, product="")
     squares = [
         replace(

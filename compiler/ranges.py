@@ -72,13 +72,13 @@ def _share_needed(encoding: Encoding, low: np.ndarray, high: np.ndarray) -> np.n
     return np.maximum(above, below * (encoding.zero > 0))
 
 
-def headroom(values: np.ndarray) -> float:
+def _headroom(values: np.ndarray) -> float:
     """The fewer the samples, the further other data will go beyond them."""
     return 1 + 4 / len(values)
 
 
 def clamped_range(values: np.ndarray, ceiling: float = np.inf) -> Encoding:
-    low, high = values.min() * headroom(values), values.max() * headroom(values)
+    low, high = values.min() * _headroom(values), values.max() * _headroom(values)
     return span(low, min(high if low or high else 1, ceiling), values.shape[-1])
 
 
@@ -87,6 +87,12 @@ def wide_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
     low, high = values.min(), values.max()
     spare = high - low or 1
     return span(max(low - spare, floor), min(high + spare, ceiling), values.shape[-1], 0xFFFF)
+
+
+def magnitudes(values: np.ndarray) -> np.ndarray:
+    """How far from zero each channel may get."""
+    largest = np.abs(extremes(values)).max(axis=0)
+    return np.maximum(largest, largest.max() * _narrowest(values) or 1)
 
 
 def padded_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
@@ -139,7 +145,10 @@ def table_range(function: Function, sums: np.ndarray) -> Encoding:
     """For the values that go into a table. None is spent where it has flattened, as tanh does."""
     if function.domain:
         return span(*function.domain, sums.shape[-1])
-    grid = np.linspace(sums.min() * headroom(sums), sums.max() * headroom(sums), 4097)
+    low, high = extremes(sums.reshape(len(sums), -1, 1))
+    if function.delicate:  # what is clipped may count for much
+        low, high = sums.min() * _headroom(sums), sums.max() * _headroom(sums)
+    grid = np.linspace(low.item(), high.item(), 4097)
     curve = function.apply(grid)
     moved = [np.flatnonzero(abs(curve - end) > np.ptp(curve) / 510) for end in curve[[0, -1]]]
     if all(map(len, moved)):

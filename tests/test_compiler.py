@@ -123,3 +123,17 @@ def test_a_large_global_pool_goes_an_axis_at_a_time(compiled):
     assert not result.report["paged"]
     for wanted, got in zip(float_outputs(model, inputs), run(result, inputs), strict=True):
         assert snr_db(wanted, got) > 30
+
+
+def test_windows_beyond_the_fields_of_an_instruction_are_split_or_go_to_the_host(compiled):
+    net = Net(2, 270, 19)
+    x = net.conv("x", 2, 3, (1, 1), then="Relu")
+    pools = [net.node(op, x) for op in ("GlobalAveragePool", "GlobalMaxPool")]
+    pools.append(net.node("MaxPool", x, kernel_shape=[41, 37], strides=[9, 4], pads=[20, 18] * 2))
+    model = net.model(*pools, net.conv(x, 3, 2, strides=[70, 3]))
+    result, inputs = compiled(model), inputs_for(model, 2)
+    assert [node["reason"] for node in result.report["host_nodes"]] == [
+        "its stride is over 63 rows"
+    ]
+    for wanted, got in zip(float_outputs(model, inputs), run(result, inputs), strict=True):
+        assert snr_db(wanted, got) > 30

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..graph import FloatLayer, Window
+from ..graph import LONGEST_ROW_STRIDE, TALLEST_KERNEL, FloatLayer, Window
 from ..maps import Map, Pair, View, channels_first
 
 
@@ -61,7 +61,12 @@ class Node:
     def layer(
         self, sources: tuple[Map, ...], size: Pair, weights: np.ndarray, **fields: Any
     ) -> Map:
-        channels = weights.shape[1]
+        channels, spread = weights.shape[1], fields.get("spread", (1, 1))[0]
+        for window in (fields.get(name, Window()) for name in ("window", "pool")):
+            if window.extent(0) > TALLEST_KERNEL * spread:
+                raise Unsupported(f"its window is over {TALLEST_KERNEL} rows high")
+            if window.strides[0] > LONGEST_ROW_STRIDE and size[0] > spread:
+                raise Unsupported(f"its stride is over {LONGEST_ROW_STRIDE} rows")
         name = self.result_name + "'" * len(self.layers)
         fields = {"sum_size": size, "kinds": (self.op,)} | fields
         fields["bias"] = np.broadcast_to(fields.get("bias", 0.0), channels).astype(np.float32)
