@@ -62,8 +62,8 @@ class CompiledModel:
             name: json.dumps(value, indent=1).encode() + b"\n" for name, value in documents.items()
         }
         sample = _first_sample(source, self.model) if source else None
-        files["report.html"] = render(self.model, self.report, listing, imported.graph, sample)
-        if not self.model.board.part:
+        files["report.html"] = render(self.model, self.report, listing, imported.twin, sample)
+        if not self.model.board.part and self.model.interface.framed:
             files |= stream_files(self.model)
         if not (self.path / storage.MODEL_FILE).exists():
             for name in files:
