@@ -173,6 +173,10 @@ def _with_pixel_scaling(options: Options, interface: Interface) -> Options:
     if np.dtype(port.dtype).kind != "f" and max(options.std, default=0) > 2:
         raise BadInput(f"input {port.name!r} takes {port.dtype}, not fractions; pass --std 1")
     is_image = port.view.index.ndim > 2 and port.view.map.channels in (1, 3)
-    if port.dtype == "uint8" and is_image and not (options.std or interface.other_inputs):
+    if (
+        port.dtype == "uint8"
+        and is_image
+        and not (options.mean or options.std or interface.other_inputs)
+    ):
         return replace(options, std=(1.0,))
     return options

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -10,6 +11,7 @@ import onnx
 import onnx.inliner
 import onnxruntime
 from google.protobuf.message import DecodeError
+from onnx import external_data_helper
 from onnxruntime.capi import _pybind_state
 
 from cnnc.hw.errors import BadInput
@@ -27,15 +29,21 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except DecodeError:
         model = onnx.ModelProto()
-    if not model.graph.node or not model.opset_import:
+    names = (name for node in model.graph.node for name in (node.name, *node.output))
+    if not model.graph.node or not model.opset_import or bytes in map(type, names):
         raise BadInput(f"{path} is not an ONNX model, or is cut short")
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise BadInput(
-            f"cannot read the weights file of {path}; keep it beside the model: {error}"
-        ) from None
+    # What cannot be had stays external, and is reported with the model's other problems.
+    for tensor in external_tensors(model):
+        with suppress(OSError, ValueError, onnx.checker.ValidationError):
+            external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
     return model
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    tensors = external_data_helper._get_all_tensors(model)
+    return list(filter(external_data_helper.uses_external_data, tensors))
 
 
 def start_session(model: bytes, *, optimise: bool = True) -> onnxruntime.InferenceSession:
@@ -44,7 +52,10 @@ def start_session(model: bytes, *, optimise: bool = True) -> onnxruntime.Inferen
     options.intra_op_num_threads = 1
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    # Its fallback would only try the same again, and say so on stdout.
+    return onnxruntime.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+    )
 
 
 def node_inputs(node: onnx.NodeProto) -> Iterator[str]:

@@ -83,7 +83,7 @@ def choose_output(
             if _ends_apply(function, summed, 0xFFFF):
                 return Output(summed, summed, wide=True)
         if linear and not use.padded and not use.final:
-            summed = unpadded_range(values)
+            summed = unpadded_range(values, finest)
         else:
             summed = padded_range(values, low, high)
     elif function.scales and not stated:

@@ -24,7 +24,7 @@ from .tracing import Trace, fits_bytes
 _WORTH_RETURNING = 0.005
 """After a node on the host, the device takes over again if this share of the MACs is to come."""
 
-_KEEP_THEIR_GRID = (*MOVES, *REARRANGES, "MaxPool", "DepthToSpace")
+_KEEP_THEIR_GRID = (*MOVES, *REARRANGES, "MaxPool", "DepthToSpace", "Resize")
 _SIZED_BY_VALUES = ("Resize", "Upsample", "Compress", "Unique", "Range", "If", "Loop")
 _RANDOM = ("RandomNormal", "RandomUniform", "Bernoulli", "Multinomial")
 

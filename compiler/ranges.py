@@ -104,11 +104,11 @@ def padded_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
     )
 
 
-def unpadded_range(values: np.ndarray) -> Encoding:
+def unpadded_range(values: np.ndarray, finest: np.ndarray) -> Encoding:
     """Where no reader pads, each channel can have its own zero point, or leave zero out."""
     low, high = extremes(values)
     least = np.maximum(_narrowest(values) * (high - low).max(), np.maximum(-low, high) / 2)
-    scale = np.where(least > 0, np.maximum(high - low, least), 1) / 255
+    scale = np.where(least > 0, np.maximum(high - low, least), 1).clip(255 * finest) / 255
     bottom = np.clip((low + high - 255 * scale) / 2, low.min(), None)
     return Encoding(scale, np.rint(-bottom / scale))
 

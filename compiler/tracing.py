@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .integer_forms import spell_out_integer_operators
-from .onnx_file import fed_inputs, make_runnable, node_inputs, start_session
+from .onnx_file import external_tensors, fed_inputs, make_runnable, node_inputs, start_session
 from .problems import failure, graph_problems, input_problem, refuse, size_problems
 from .submodels import downstream, submodel
 
@@ -43,7 +43,8 @@ def trace(model: onnx.ModelProto, input_shape: Sequence[int] | None) -> Trace:
     """Also rewrites ``model``, in ways that keep its meaning."""
     make_runnable(model)
     weights, damaged = _weights(model)
-    spell_out_integer_operators(model, weights)
+    if not damaged:
+        spell_out_integer_operators(model, weights)
     inputs = fed_inputs(model)
     # In a network, a size of 0 is how some exporters leave it open.
     empty = not any(node.op_type in ("Conv", "Gemm", "MatMul") for node in model.graph.node)
@@ -61,14 +62,21 @@ def trace(model: onnx.ModelProto, input_shape: Sequence[int] | None) -> Trace:
 
 
 def _weights(model: onnx.ModelProto) -> tuple[Tensors, list[str]]:
-    weights, damaged = {}, []
+    external = external_tensors(model)
+    files = {x.value for tensor in external for x in tensor.external_data if x.key == "location"}
+    damaged = [
+        f"weights file {name!r} is missing, cut short or elsewhere; keep it beside the model"
+        for name in sorted(files or [""] * bool(external))
+    ]
+    weights = {}
     constants = [(tensor.name, tensor) for tensor in model.graph.initializer]
     for node in model.graph.node:
         if node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]:
             constants += [(name, node.attribute[0].t) for name in node.output]
     for name, tensor in constants:
         try:
-            weights[name] = numpy_helper.to_array(tensor)
+            is_absent = tensor.data_location == tensor.EXTERNAL
+            weights[name] = np.zeros(()) if is_absent else numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError):
             weights[name] = np.zeros(())
             damaged.append(f"weight {name!r} does not match its shape; export the model again")
@@ -106,13 +114,8 @@ def _run(
     small = {name: values for name, values in read.items() if name not in fed}
     dtypes, shapes = ({n: getattr(x, key) for n, x in fed.items()} for key in ("dtype", "shape"))
 
-    outline = onnx.shape_inference.infer_shapes(
-        submodel(model, nodes, dtypes, small, [], shapes), data_prop=True
-    ).graph
-    inferred = {
-        value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
-        for value in (*outline.input, *outline.value_info)
-    } | {name: list(values.shape) for name, values in small.items()}
+    inferred = _inferred_shapes(submodel(model, nodes, dtypes, small, [], shapes))
+    inferred |= {name: list(values.shape) for name, values in small.items()}
     problems = list(broken.values())
     if too_large := list(size_problems(model, inferred)):
         refuse(problems + too_large)
@@ -126,6 +129,18 @@ def _run(
         problems += _run_each(model, nodes, values, feeds)
     refuse(problems)
     return values
+
+
+def _inferred_shapes(model: bytes) -> dict[str, list[int]]:
+    """Those that can be told without running it. Running it then names any node at fault."""
+    try:
+        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    except onnx.shape_inference.InferenceError:
+        return {}
+    return {
+        value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+        for value in (*graph.input, *graph.value_info)
+    }
 
 
 def _spell_out_dilated_padding(node: onnx.NodeProto, shapes: Mapping[str, list[int]]) -> None:
