@@ -13,8 +13,8 @@ import numpy as np
 
 from cnnc.compiled import BUNDLED, CompiledModel, compile, load
 from cnnc.compiler.model import FloatModel, Model
-from cnnc.compiler.onnx_file import MAX_INPUT_ELEMENTS
 from cnnc.compiler.options import Options, board_options, parse_shape
+from cnnc.compiler.problems import MAX_INPUT_ELEMENTS
 from cnnc.evaluation import evaluate
 from cnnc.exploring import require_rate
 from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
