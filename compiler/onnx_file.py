@@ -29,7 +29,9 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except DecodeError:
         model = onnx.ModelProto()
-    names = (name for node in model.graph.node for name in (node.name, *node.output))
+    # A name that is not UTF-8 comes as bytes.
+    names = [name for node in model.graph.node for name in (node.name, *node.output)]
+    names += [value.name for value in model.graph.input]
     if not model.graph.node or not model.opset_import or bytes in map(type, names):
         raise BadInput(f"{path} is not an ONNX model, or is cut short")
     # What cannot be had stays external, and is reported with the model's other problems.
