@@ -13,6 +13,7 @@ from cnnc.hw.errors import BadInput
 
 from .bands import copy_kernel
 from .graph import FixedLayer, Graph
+from .jobs import DoesNotFit
 from .layout import Layout
 from .narrowing import narrowed
 from .network import Network
@@ -165,7 +166,10 @@ def _fit(planner: Planner, room: Room, *, spills: bool) -> Schedule | None:
         limits = (real.for_maps(run.weights + extra) for run in runs)
         excess = [end - limit for end, limit in zip(layout.ends, limits, strict=True)]
         if max(excess, default=0) <= 0:
-            return Schedule(planner, layout, layout.link(real))
+            try:
+                return Schedule(planner, layout, layout.link(real))
+            except DoesNotFit:  # a very tall window, in a band below the first
+                break
         for run, more in zip(runs, excess, strict=True):
             if more > 0:
                 step = _FIRST_SQUEEZE << attempt

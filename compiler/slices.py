@@ -47,8 +47,8 @@ def tile(config: EngineConfig, layer: FixedLayer, known: Mapping[Map, Placement]
 
 def _checked(config: EngineConfig, layer: FixedLayer, known: Mapping[Map, Placement]) -> Tiled:
     tiler = Tiler(config, layer, known)
-    # A stride along the rows needs two to show.
-    rows = min(layer.output.height, 2)
+    # A stride along the rows needs two of each phase to show.
+    rows = min(layer.output.height, 2 * layer.spread[0])
     reach = max(end_row(layer, row + 1) - first_row(layer, row) for row in range(layer.spread[0]))
     bands = {map: replace(known[map], rows=max(min(reach, map.height), 1)) for map in layer.sources}
     bands[layer.output] = replace(known[layer.output], rows=1)

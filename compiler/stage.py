@@ -178,10 +178,8 @@ class Linker:
             self._writes += band.writes
             for job in (part for whole in band.jobs for part in self._fitting(whole, most)):
                 self._make_room([job], most)
-                if (
-                    len(self._code) // PROGRAM_WORD_BYTES + job.program_words
-                    > self.room.program_words
-                ):
+                words = len(self._code) // PROGRAM_WORD_BYTES + job.program_words
+                if words > self.room.program_words:
                     self.close()
                 table = self._tables.place(job.table) // len(IDENTITY_TABLE)
                 self._code += job.encode(self._weights.place(job.kernel.encoded), table)

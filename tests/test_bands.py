@@ -15,8 +15,6 @@ import cnnc
 from cnnc.compiler.schedule import schedule
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import BadInput
-from cnnc.hw.identity import engine_id
-from cnnc.runtime import driver as driver_module
 from cnnc.runtime.reference_device import ReferenceDriver
 from cnnc.sim import check as check_module
 from cnnc.sim.board import simulator
@@ -26,18 +24,16 @@ COMPACT = ENGINES["compact"]
 
 
 @pytest.fixture
-def cramped(rtl, monkeypatch):
+def cramped(rtl):
     """Gives a driver that uses only so many bytes of an engine, so that small models are large."""
 
     def connect(graph, config, memory):
         class Cramped(EngineConfig):
             memory_bytes = memory
 
-        def real_id(_):
-            return engine_id(config)
+            def __repr__(self):  # the engine's id comes from this
+                return repr(config)
 
-        monkeypatch.setattr(driver_module, "engine_id", real_id)
-        monkeypatch.setattr("cnnc.runtime.reference_device.engine_id", real_id)
         return rtl(graph, Cramped(**asdict(config)), built=simulator(config))
 
     return connect
