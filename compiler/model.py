@@ -23,10 +23,9 @@ from .schedule import Schedule, schedule
 from .tracing import trace
 
 FEWEST_SAMPLES = 8
-_MOST_SAMPLES = 256
 _MOST_OUT_OF_RANGE = 0.05
-_CALIBRATION_ELEMENTS = 1 << 24
-"""Large models get fewer samples, so that their largest map stays about this small."""
+_SAMPLE_BUDGETS = ((FEWEST_SAMPLES, math.inf), (64, 3 << 24), (256, 5 << 20))
+"""A model gets up to so many samples, as long as they give its largest map no more values."""
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ class FloatModel:
     def samples_wanted(self) -> int:
         maps = [self.graph.input.elements, 1]
         maps += [math.prod(x.sum_size) * x.output.channels for x in self.graph.layers]
-        return int(np.clip(_CALIBRATION_ELEMENTS // max(maps), FEWEST_SAMPLES, _MOST_SAMPLES))
+        return int(max(min(most, values / max(maps)) for most, values in _SAMPLE_BUDGETS))
 
     def calibrated(self, samples: Sequence[Mapping[str, np.ndarray]], source: str) -> Model:
         """``samples`` come from ``source``, and each has a tensor for each input."""

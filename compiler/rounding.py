@@ -6,7 +6,7 @@ from .graph import FloatLayer
 from .reference import patches
 
 _FEW_WEIGHTS = 32
-_MOST_INPUTS = 1200
+_MOST_INPUTS = 2400
 _WINDOWS = 4096
 _WINDOW_VALUES = 1 << 19
 """Small windows are cheap, so more of them are sampled."""
@@ -49,7 +49,7 @@ def round_weights(
     """
     count, groups = weights[0, 0].size, layer.groups
     available = len(source) * layer.sum_size[0] * layer.sum_size[1]
-    if layer.encoding or not layer.macs or not 1 < count <= min(_MOST_INPUTS, available // 4):
+    if layer.encoding or not layer.macs or not 1 < count <= min(_MOST_INPUTS, available // 2):
         return np.rint(weights).astype(np.int8)
 
     windows = patches(source, layer.window, layer.sum_size, pad, layer.spread)
