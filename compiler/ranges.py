@@ -56,7 +56,9 @@ def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cost = _CLIPPING_WEIGHT * 12 * 255**2 / flat[..., 0].size
     lengths = np.log(np.maximum(cost * tail.shape[1] * falloff / width, 1)).clip(0, _LONGEST_TAIL)
     ends = np.maximum(start + falloff * lengths, furthest - width / (1 + cost))
-    ends += (falloff > 0) * width / (2 * len(values))  # few samples say little about the tail
+    # Few samples say little about the tail, and small maps vary most with the scene.
+    margin = 0.5 / len(values) + min(4 / np.sqrt(flat[..., 0].size), 0.25)
+    ends += (falloff > 0) * width * margin
     return -ends[0], ends[1]
 
 
