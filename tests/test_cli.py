@@ -84,7 +84,7 @@ def test_a_bad_model_file_leaves_nothing_behind(cli, tmp_path, content, cause):
         (["--mean", "3"], "--mean needs --std"),
         (["--std", "1", "2"], "2 values for 1 input"),
         (["--std", "0"], "--std above 0"),
-        (["--board", "zedboard"], "choose from ecpix5-85f"),
+        (["--board", "zedboard"], "choose from icebreaker, colorlight-i9"),
         (
             ["--input-shape", "1x1x5x5"],
             "Conv 'conv3': onnxruntime cannot run it on float32 1x6x1x1",
@@ -253,7 +253,7 @@ class Page(HTMLParser):
 def test_the_page_keeps_names_as_text_and_shows_true_feature_maps(compiled):
     net = Net(1, 9, 11)
     model = net.model(net.conv("x", 1, 3, then="Relu"))
-    name = model.graph.node[0].name = '<script>alert("é")</script>{{ 7 * 7 }}<img src=//x>'
+    name = model.graph.node[0].name = '"><script>alert("é")</script>{{ 7 * 7 }}<img src=//x>'
     model.graph.node[0].output[0] = model.graph.node[1].input[0] = "<iframe>"
     result = compiled(model)
     page = Page(result.path / "report.html")
