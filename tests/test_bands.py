@@ -80,6 +80,17 @@ def test_a_frame_and_outputs_larger_than_the_memory_stream_through_it(compiled, 
     assert_exact(graph, driver)
 
 
+def test_early_maps_share_a_segment_with_late_weights(compiled, cramped):
+    net = Net(1, 35, 39)
+    x = net.conv(net.conv("x", 1, 16, then="Relu", **SAME), 16, 24, strides=[9, 9], then="Relu")
+    graph = graph_of(compiled, net.model(net.conv(x, 24, 40)))
+    driver = cramped(graph, SMALL, 3 * SMALL.segment_bytes)
+    (stage,) = driver.schedule.stages
+    written = max(job.completes.address + job.completes.size for job in stage.jobs)
+    assert SMALL.segment_bytes < written <= stage.weights.address < 2 * SMALL.segment_bytes
+    assert_exact(graph, driver)
+
+
 def test_weights_are_paged_while_the_maps_stay_on_chip(compiled, cramped):
     net = Net(40, 4, 5)
     x = net.conv(net.conv("x", 40, 70, then="Relu", **SAME), 70, 30, then="Relu", **SAME)
