@@ -18,7 +18,7 @@ def quarter_squares(layer: FloatLayer, first: np.ndarray, second: np.ndarray) ->
     """The layers that stand in for a product, given its sources' values on the samples.
 
     The second is taken about its middle, so the squares only carry its swing. Where the first
-    is zero they cancel exactly.
+    is zero they cancel exactly. They clip only if both factors pass their range at once.
     """
 
     def by_channel(*gains: np.ndarray) -> np.ndarray:

@@ -92,8 +92,8 @@ def wide_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
 
 
 def magnitudes(values: np.ndarray) -> np.ndarray:
-    """How far from zero each channel may get."""
-    largest = np.abs(extremes(values)).max(axis=0)
+    """How far from zero each channel gets, with no margin."""
+    largest = np.abs(values).max(axis=(0, 1, 2))
     return np.maximum(largest, largest.max() * _narrowest(values) or 1)
 
 
