@@ -28,10 +28,11 @@ class _Rehearsal(Link):
     def __init__(self, config: EngineConfig) -> None:
         super().__init__()
         self._engine_id = engine_id(config)
-        self._number = 0x1234_5678
+        self._number = 0x1234_0101  # a link's own starts at random, which may add escapes
         self.memory = np.zeros(config.memory_bytes, np.uint8)
 
     def hello(self, busy_cycles: int) -> str:
+        self._encode(Request(Op.HELLO), self._number)
         return self._engine_id
 
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:

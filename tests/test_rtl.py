@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conftest import SMALL
 from networks import NETWORKS, SAME, Net, inputs_for, lenet, residual, too_big
+from test_skipping import same_numbers
 
 from cnnc import simulation
 from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
@@ -117,6 +118,7 @@ def test_memories_start_random(compiled, rtl):
     assert len(set(data)) > 200
 
 
+@same_numbers
 def test_the_sim_device_equals_the_ref_device_in_outputs_and_traffic(compiled, cli, tmp_path):
     model = lenet()
     folder = compiled(model).path

@@ -1,5 +1,7 @@
 """Skipping is exact: the RTL's outputs equal a full run on the held frame, after every frame."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from conftest import SMALL
@@ -8,6 +10,9 @@ from networks import NETWORKS, SAME, Net
 from cnnc.compiler.reference import Reference
 from cnnc.runtime.changes import HeldFrame
 from cnnc.runtime.reference_device import ReferenceDriver
+
+# With the same numbers in its packets as on ref, a link takes the same bytes.
+same_numbers = mock.patch("secrets.randbelow", lambda _: 0x1134)
 
 
 def clip(shape):
@@ -27,6 +32,7 @@ def clip(shape):
         yield frame.copy()
 
 
+@same_numbers
 def follow(graph, driver, frames):
     """The cycles of each frame, as counted and as predicted."""
     reference, rehearsal = Reference(graph), ReferenceDriver(graph, driver.schedule)
@@ -36,7 +42,7 @@ def follow(graph, driver, frames):
         for map in graph.outputs:
             np.testing.assert_array_equal(answer.maps[map], wanted[map][0])
         cycles.append((answer.cycles, rehearsal.run(frame, skip=True).cycles))
-    assert driver.totals.bytes_sent == pytest.approx(rehearsal.totals.bytes_sent, abs=len(cycles))
+    assert driver.totals.bytes_sent == rehearsal.totals.bytes_sent
     return np.array(cycles).T
 
 
