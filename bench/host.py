@@ -46,4 +46,4 @@ def host_frame(corpus: Path, scratch: Path) -> Iterator[dict[str, Any]]:
     frames = list(islice(VideoFile(str(corpus / "video/vtest.avi")), _FRAMES))
     replies = _record(model, frames)
     times = [_replay(model, frames, replies) for _ in range(_REPLAYS)]
-    yield {"task": "host's work for a detector frame", "ms": 1e3 * np.median(times)}
+    yield {"task": "host's work for a detector frame", "ms": 1e3 * float(np.median(times))}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 from corpus import CLASSIFIERS, DETECTORS, OTHERS, float_classes, inria_test_labels, labelled_set
+from host import host_frame
 
 import cnnc
 from cnnc.running import run_source
@@ -144,34 +145,7 @@ def host(corpus: Path, scratch: Path) -> Rows:
         yield timed(f"run {frames} ResNet-8 frames on ref", *words, "--frames", frames)
     cnnc.simulate(scratch / "model", frames=1)  # builds the simulator if need be
     yield timed("sim one ResNet-8 frame", "sim", scratch / "model", "--frames", 1)
-    yield {"task": "host's work for a detector frame", "seconds": host_seconds(corpus, scratch)}
-
-
-def host_seconds(corpus: Path, scratch: Path) -> float:
-    """All but decoding the video and the board's own work: recorded replies stand in for it."""
-    from cnnc.runtime.pictures import VideoFile
-
-    model = cnnc.compile("pedestrian", scratch / "detector")
-    frames = [
-        frame
-        for frame, _ in zip(VideoFile(str(corpus / "video/vtest.avi")), range(100), strict=False)
-    ]
-    with cnnc.Session(model, "sim") as session:
-        board, replies = session.link.transport, []
-        read = board.read
-        board.read = lambda *wait: replies.append(read(*wait)) or replies[-1]
-        list(session.stream(frames))
-    with cnnc.Session(model, "sim") as session:
-        recorded = iter(replies)
-        session.link.transport.read, session.link.transport.write = (
-            lambda *_: next(recorded),
-            lambda _: None,
-        )
-        results = session.stream(frames)
-        next(results)  # loads the model
-        started = time.perf_counter()
-        count = sum(1 for _ in results)
-        return (time.perf_counter() - started) / count
+    yield from host_frame(corpus, scratch)
 
 
 PARTS: dict[str, Callable[[Path, Path], Rows]] = {
