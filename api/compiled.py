@@ -62,8 +62,8 @@ class CompiledModel:
             name: json.dumps(value, indent=1).encode() + b"\n" for name, value in documents.items()
         }
         sample = _first_sample(source, self.model) if source else None
-        files["report.html"] = render(self.model, self.report, listing, imported.graph, sample)
-        if not self.model.board.part:
+        files["report.html"] = render(self.model, self.report, listing, imported.twin, sample)
+        if not self.model.board.part and self.model.interface.framed:
             files |= stream_files(self.model)
         if not (self.path / storage.MODEL_FILE).exists():
             for name in files:
@@ -100,7 +100,7 @@ class CompiledModel:
 def _first_sample(source: Source, model: Model) -> Sample:
     """It takes nothing from a stream that is yet to be run."""
     first = next(source.spread(1))
-    one = Frames([first]) if source.pictures else Tensors(source.name, first, model.interface.input)
+    one = Frames([first]) if source.pictures else Tensors(source.name, first, model.interface)
     return next(samples(one, model))
 
 
@@ -152,7 +152,7 @@ def compile(
         detection=read_detection(Path(decode)) if decode else None,
     )
     imported = FloatModel(path.name, bundled.source() if bundled else read_model(path), options)
-    source = None if calib is None else open_source(calib, imported.interface.input)
+    source = None if calib is None else open_source(calib, imported.interface)
     if source:
         result = calibrate(imported, source)
     elif bundled and not (options.mean or options.std):

@@ -50,6 +50,8 @@ def explore(
         require_rate(fps)
     with TemporaryDirectory() as scratch:
         quantised = compile(model, scratch, **options).model
+    if not quantised.quantised.graph.layers:
+        raise BadInput("there is nothing to explore, as the host runs all of this model")
     whole, video = _footage(quantised, source, frames or DEFAULT_FRAMES)
     rows, best = [], {}
     for name in BOARDS:
@@ -84,7 +86,7 @@ def _footage(model: Model, source: Any, count: int) -> tuple[list[np.ndarray], l
     """A few whole frames and, if it is video, the frames that a board would hold."""
     if source is None:
         return [], []
-    opened, input = open_source(source, model.interface.input), model.quantised.graph.input
+    opened, input = open_source(source, model.interface), model.quantised.graph.input
     if opened.pictures and input.channels in (1, 3):
         # No answer is given, so it does not matter how the model scales its pixels.
         maps = (pixel_map(picture, input, model.options) for picture in opened)

@@ -31,7 +31,7 @@ def assert_bit_exact(
             raise BadInput(f"{Path(model)} is compiled, so it takes no {', '.join(options)}")
         copy = (load(model) if is_compiled else compile(str(model), scratch, **options)).model
         if samples is not None:
-            source = open_source(samples, copy.interface.input)
+            source = open_source(samples, copy.interface)
             count = len(samples) if isinstance(samples, list) else source.length
             if count is not None and count < FEWEST_SAMPLES:
                 # Too few to calibrate, but no answer is given, so the ranges from noise will do.

@@ -14,10 +14,7 @@ _LOSSIEST = 3
 def report(model: Model) -> dict[str, Any]:
     board, interface, schedule = model.board, model.interface, model.schedule
     peak = board.engine.peak_macs
-    cycles: Counter[str] = Counter()
-    for page in schedule.pages:
-        for layer, jobs in zip(page.stage.graph.layers, page.stage.jobs, strict=True):
-            cycles[layer.output.name] += sum(job.cycles() for job in jobs)
+    cycles = schedule.layer_cycles()
     layers = [
         {
             "name": layer.name,
@@ -45,7 +42,7 @@ def report(model: Model) -> dict[str, Any]:
         "device_macs": device_macs,
         "peak_macs": peak,
         "cycles": schedule.cycles,
-        "array_use": device_macs / (schedule.cycles * peak),
+        "array_use": device_macs / max(schedule.cycles * peak, 1),
         "clock_mhz": board.clock_mhz,
         "latency_ms": schedule.cycles / board.clock_mhz / 1e3,
         "paged": schedule.paged,
@@ -72,26 +69,4 @@ def _lossiest(model: Model) -> list[int]:
 
 def schedule_listing(model: Model) -> list[dict[str, Any]]:
     """For each stage, its memory map and its instructions."""
-    return [
-        {
-            "maps": [
-                {"name": p.map.name, "shape": p.map.shape, "address": p.address, "bytes": p.size}
-                for p in sorted(stage.placements.values(), key=lambda p: p.address)
-            ],
-            "weights": {"address": stage.image.weights_address, "bytes": len(stage.image.weights)},
-            "instructions": [
-                {
-                    "layer": layer.name,
-                    "rows": job.rows,
-                    "columns": job.columns,
-                    "groups": job.groups,
-                    "steps": len(job.pairs) * len(job.sums),
-                    "batch": job.batch,
-                    "cycles": job.cycles(),
-                }
-                for layer, jobs in zip(stage.graph.layers, stage.jobs, strict=True)
-                for job in jobs
-            ],
-        }
-        for stage in (page.stage for page in model.schedule.pages)
-    ]
+    return model.schedule.listing()

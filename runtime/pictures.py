@@ -16,7 +16,19 @@ from cnnc.hw.errors import BadInput
 
 from .sources import Source
 
-IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (
+    ".bmp",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
+
 _LIVE_TIMEOUT_MS = 10_000
 
 # Failures are reported here, by name. The libraries' own lines would only bury that.
@@ -29,9 +41,21 @@ def fit(picture: np.ndarray, map: Map, *, bgr: bool) -> np.ndarray:
     if picture.shape[2:] == (3,) and map.channels == 1:
         picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
     if picture.shape[:2] != map.size:
-        picture = cv2.resize(picture, (map.width, map.height), interpolation=cv2.INTER_AREA)
+        picture = _resized(picture, *map.size)
     channels = picture.reshape(*map.size, -1)[:, :, :: -1 if bgr else 1]
-    return np.ascontiguousarray(np.broadcast_to(channels, map.shape))
+    if channels.shape != map.shape:
+        channels = np.broadcast_to(channels, map.shape)
+    return np.ascontiguousarray(channels)
+
+
+def _resized(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    """OpenCV shrinks by a fraction faster if four strips of a grey picture pose as channels."""
+    rows, columns = picture.shape[:2]
+    shrinks = rows > height and columns > width and (rows % height or columns % width)
+    if picture.ndim > 2 or not shrinks or rows % 4 or height % 4:
+        return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+    strips = cv2.merge(list(picture.reshape(4, -1, columns)))
+    return np.concatenate(cv2.split(_resized(strips, height // 4, width)))
 
 
 class Images(Source):
@@ -52,7 +76,10 @@ def _read_image(path: Path) -> np.ndarray:
         data = np.fromfile(path, np.uint8)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    picture = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
+    try:
+        picture = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
+    except cv2.error:
+        raise BadInput(f"{path} has too many pixels to decode; shrink it") from None
     if picture is None:
         raise BadInput(f"{path} is not an image, or is cut short")
     return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
@@ -143,7 +170,7 @@ class Live(Source):
 
 def image_paths(folder: Path) -> list[Path]:
     """In name order, without hidden or stray files."""
-    files = (file for file in folder.iterdir() if not file.name.startswith("."))
+    files = (file for file in folder.iterdir() if file.is_file() and file.name[0] != ".")
     return sorted(file for file in files if file.suffix.lower() in IMAGE_SUFFIXES)
 
 

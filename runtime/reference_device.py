@@ -8,7 +8,8 @@ import numpy as np
 from cnnc.compiler.graph import FixedLayer, Graph
 from cnnc.compiler.maps import Map
 from cnnc.compiler.reference import Reference
-from cnnc.compiler.schedule import Page, Schedule
+from cnnc.compiler.schedule import Schedule
+from cnnc.compiler.stage import Stage
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import COUNTER_BYTES, Op, Status
@@ -27,10 +28,11 @@ class _Rehearsal(Link):
     def __init__(self, config: EngineConfig) -> None:
         super().__init__()
         self._engine_id = engine_id(config)
-        self._number = 0x1234_5678
+        self._number = 0x1234_0101  # a link's own starts at random, which may add escapes
         self.memory = np.zeros(config.memory_bytes, np.uint8)
 
     def hello(self, busy_cycles: int) -> str:
+        self._encode(Request(Op.HELLO), self._number)
         return self._engine_id
 
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:
@@ -68,11 +70,13 @@ class ReferenceDriver(Driver):
         self._maps = {map: values[0] for map, values in self._reference.run(frame[None]).items()}
         return replace(super().run(frame, skip=skip), maps=self._maps)
 
-    def execute(self, page: Page, work: Work) -> Answer:
-        for placement in (read.placement for read in work.reads):
-            region, height = page.region(placement.map), placement.map.height
-            space = self._rehearsal.memory[placement.address :][: placement.size]
-            rows = space.reshape(placement.planes, -1, placement.row_pitch)
-            values = self._maps[region.map][region.index(placement.map)]
-            rows[:, :height, : placement.row_bytes] = placement.to_planes(values)
-        return super().execute(page, work)
+    def execute(
+        self, stage: Stage, work: Work, planes: Sequence[np.ndarray] = ()
+    ) -> tuple[int, list[np.ndarray]]:
+        for part in (read.placement for read in work.reads):
+            data = part.to_planes(self._maps[part.region.map][part.index])
+            strides = part.plane_pitch, part.row_pitch, 1
+            np.ndarray(data.shape, np.uint8, self._rehearsal.memory, part.address, strides)[:] = (
+                data
+            )
+        return super().execute(stage, work, planes)

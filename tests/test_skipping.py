@@ -1,5 +1,7 @@
 """Skipping is exact: the RTL's outputs equal a full run on the held frame, after every frame."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from conftest import SMALL
@@ -8,6 +10,9 @@ from networks import NETWORKS, SAME, Net
 from cnnc.compiler.reference import Reference
 from cnnc.runtime.changes import HeldFrame
 from cnnc.runtime.reference_device import ReferenceDriver
+
+# With the same numbers in its packets as on ref, a link takes the same bytes.
+same_numbers = mock.patch("secrets.randbelow", lambda _: 0x1134)
 
 
 def clip(shape):
@@ -27,6 +32,7 @@ def clip(shape):
         yield frame.copy()
 
 
+@same_numbers
 def follow(graph, driver, frames):
     """The cycles of each frame, as counted and as predicted."""
     reference, rehearsal = Reference(graph), ReferenceDriver(graph, driver.schedule)
@@ -36,7 +42,7 @@ def follow(graph, driver, frames):
         for map in graph.outputs:
             np.testing.assert_array_equal(answer.maps[map], wanted[map][0])
         cycles.append((answer.cycles, rehearsal.run(frame, skip=True).cycles))
-    assert driver.totals.bytes_sent == pytest.approx(rehearsal.totals.bytes_sent, abs=len(cycles))
+    assert driver.totals.bytes_sent == rehearsal.totals.bytes_sent
     return np.array(cycles).T
 
 
@@ -50,11 +56,11 @@ def test_outputs_stay_exact(name, engine, compiled, rtl):
         assert counted[1] < 0.5 * counted[0]
 
 
-@pytest.mark.parametrize(("size", "width", "share"), [((24, 30), 24, 0.5), ((46, 52), 8, 1.05)])
+@pytest.mark.parametrize(("size", "width", "masked"), [((24, 31), 24, True), ((46, 52), 8, False)])
 def test_maps_that_cannot_stay_resident_are_recomputed_with_their_halos(
-    size, width, share, compiled, rtl
+    size, width, masked, compiled, rtl
 ):
-    """At the larger size few masks fit either."""
+    """At the larger size no masks fit either, and only the link is spared."""
     net = Net(1, *size)
     a = net.conv("x", 1, width, then="Relu", **SAME)
     b = net.node("Add", a, net.conv(net.conv(a, width, 2, then="Relu", **SAME), 2, width, **SAME))
@@ -62,9 +68,11 @@ def test_maps_that_cannot_stay_resident_are_recomputed_with_their_halos(
     model = net.model(net.conv(net.conv(c, 16, 16, then="Relu", **SAME), 16, 2, **SAME))
     graph = compiled(model).model.quantised.graph
     driver = rtl(graph, SMALL)
-    assert len(driver.schedule.skipping.resident) < len(graph.layers) - 1
-    counted, _ = follow(graph, driver, clip(graph.input.shape))
-    assert counted[1] < share * counted[0]
+    masking = driver.schedule.skipping.masking
+    assert len(masking.resident) < len(graph.layers) - 1 if masked else masking is None
+    counted, _ = follow(graph, driver, frames := list(clip(graph.input.shape)))
+    assert counted[1] < (0.5 if masked else 1.05) * counted[0]
+    assert driver.totals.bytes_sent < 0.5 * len(frames) * graph.input.elements
 
 
 def test_a_slow_fade_never_drifts(compiled, rtl):
