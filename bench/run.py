@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import boards
+import design_bench
 import numpy as np
 import onnx
 from corpus import CLASSIFIERS, DETECTORS, OTHERS, float_classes, inria_test_labels, labelled_set
@@ -20,11 +22,6 @@ from cnnc.running import run_source
 
 Rows = Iterator[dict[str, Any]]
 PYRAMID = (1, 0.7, 0.5, 0.35, 0.25)
-
-
-def bitstream(corpus: Path, scratch: Path) -> Rows:
-    built = cnnc.compile("pedestrian", scratch / "model").build()
-    yield {key: value for key, value in vars(built).items() if key != "bitstream"}
 
 
 def classifiers(corpus: Path, scratch: Path) -> Rows:
@@ -69,7 +66,6 @@ def other_models(corpus: Path, scratch: Path) -> Rows:
 
 
 def other_models_rtl(corpus: Path, scratch: Path) -> Rows:
-    """Takes hours: every page and every map crosses the simulated link."""
     for name in OTHERS:
         verdict = cnnc.simulate(_compile_other(corpus, scratch, name), frames=1)
         yield {"model": name, "cycles": verdict.cycles[0], "mismatches": verdict.mismatches}
@@ -108,7 +104,7 @@ def detector(corpus: Path, scratch: Path) -> Rows:
 
 
 def skipping(corpus: Path, scratch: Path) -> Rows:
-    model = cnnc.compile("pedestrian", scratch / "model")
+    model = cnnc.compile("pedestrian", scratch / "model", link="uart")
     for clip in ("vtest.avi", "campus_overhead.mp4"):
         reports = []
         # A whole frame always takes the same cycles, so the reference can count those runs.
@@ -151,7 +147,11 @@ def host(corpus: Path, scratch: Path) -> Rows:
 PARTS: dict[str, Callable[[Path, Path], Rows]] = {
     part.__name__: part
     for part in (
-        bitstream,
+        boards.bitstreams,
+        boards.pins,
+        boards.latencies,
+        boards.detector_boards,
+        boards.roofline,
         classifiers,
         detector,
         skipping,
@@ -159,6 +159,8 @@ PARTS: dict[str, Callable[[Path, Path], Rows]] = {
         other_models,
         other_detectors,
         other_models_rtl,
+        design_bench.explore,
+        design_bench.training,
     )
 }
 

@@ -75,7 +75,8 @@ def choose_output(
         summed = stated
     elif inherited and layer.copies and (linear or not np.ptp(inherited.scale)):
         summed = inherited
-    elif inherited and linear and use.padded:
+    elif inherited and linear and (use.padded or (layer.output.size == (1, 1) and not use.final)):
+        # With one gain for all channels, a global average needs one group of weights.
         summed = shrunk(inherited, values)
     elif linear or rectifies:
         if use.final and not layer.pooled:

@@ -82,6 +82,8 @@ def load(folder: Path) -> Model:
             # cnnc does not compress, though someone may have packed the file again.
             if sum(part.file_size for part in arrays.zip.infolist()) > 20 * path.stat().st_size:
                 raise ValueError
+            if arrays.zip.testzip():
+                raise ValueError
             header = json.loads(arrays["header"].tobytes())
             if header["format"] > FORMAT_VERSION:
                 raise BadInput(f"{folder} was written by a newer cnnc; upgrade, or compile again")

@@ -10,8 +10,6 @@ from cnnc.compiler.maps import Map
 from cnnc.compiler.schedule import Schedule
 from cnnc.compiler.skipping import SkipPlan
 from cnnc.compiler.stage import Page, Stage
-from cnnc.hw.errors import CheckFailed
-from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import COUNTER_BYTES, Op
 
 from .link import Link, LinkError
@@ -43,7 +41,7 @@ class Answer:
 
 
 class Driver:
-    """Loads the model on first use. After a fault on the link it reloads, and redoes the frame."""
+    """Loads the model on first use. If the board was reset it reloads, and redoes the frame."""
 
     def __init__(self, schedule: Schedule, link: Link, *, attempts: int = 3) -> None:
         self.schedule, self.link, self._attempts = schedule, link, attempts
@@ -79,12 +77,7 @@ class Driver:
     def _connect(self) -> None:
         if self._connected:
             return
-        wanted, found = engine_id(self.schedule.config), self.link.hello(self.schedule.cycles)
-        if found != wanted:
-            raise CheckFailed(
-                f"{self.link.name} has engine {found}, and this cnnc needs {wanted}; "
-                "run cnnc build, and flash the new bitstream"
-            )
+        self.link.connect(self.schedule.config, self.schedule.cycles)
         self._loaded = ()
 
     def _loads(self, pages: Iterable[Page]) -> list[Request]:

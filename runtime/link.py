@@ -79,7 +79,7 @@ class StreamLink(Link):
         self._replies: deque[Reply] = deque()
 
     def hello(self, busy_cycles: int) -> str:
-        # The low bytes are fixed, so that the same work always takes the same bytes.
+        # Two hosts, or two visits, must not share numbers. That leaves 2 ** 31 to count up in.
         mine = secrets.randbelow(0x7F00) + 0x100 << 16 | 0x0101
         guess, watched, silences, overheard = FREE, None, 0, False
         in_use = CheckFailed(f"another host is using {self.name}; stop that one first")
