@@ -181,6 +181,9 @@ def allocate(
             ends[lives[index]] = np.maximum(ends[lives[index]], address + size)
         return [taken[index][0] for index in range(len(tenants))], ends
 
+    if not len(sizes):  # the host runs the whole model
+        return first_fit(np.zeros(0, int))
+
     # No order always wins: by size, outwards from the fullest moment, or by the length of life.
     spare = ceilings.copy()
     for life, size in zip(lives, sizes, strict=True):
