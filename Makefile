@@ -13,7 +13,7 @@ demo: $(READY)
 	$(BIN)/cnnc run build/demo --source examples/street.mp4 --device sim --video build/demo.mp4
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 test-bitstream: $(READY)
 	$(BIN)/pytest -m bitstream

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,12 @@ def pins(corpus: Path, scratch: Path) -> Rows:
 
     for name, board in BOARDS.items():
         assert board.uart is not None
+        # A quicker UART is both the harder case and the shorter simulation.
         options: dict[str, Any] = {"board": name, "baud": board.uart.max_baud}
         model = cnnc.compile(corpus / "models/mnist8_cntk.onnx", scratch / "model", **options)
-        runs = [("eth", 1.0)] * bool(board.ethernet) + [("uart", 0.98), ("uart", 1.02)]
-        for netlist in (False, True)[: 1 + board.is_ice40]:
-            for link, rate in runs:
-                figures = through_the_pins(model, link, rate, netlist)
-                yield {"board": name, "link": link, "rate": rate, "netlist": netlist, **figures}
+        for link, netlist in product(board.links, (False, True)[: 1 + board.is_ice40]):
+            figures = through_the_pins(model, link, netlist)
+            yield {"board": name, "link": link, "netlist": netlist, **figures}
 
 
 def latencies(corpus: Path, scratch: Path) -> Rows:

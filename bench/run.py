@@ -14,6 +14,7 @@ import boards
 import design_bench
 import numpy as np
 import onnx
+import zoo
 from corpus import CLASSIFIERS, DETECTORS, OTHERS, float_classes, inria_test_labels, labelled_set
 from host import host_frame
 
@@ -55,28 +56,14 @@ def _compile_other(corpus: Path, scratch: Path, name: str) -> cnnc.CompiledModel
 def other_models(corpus: Path, scratch: Path) -> Rows:
     for name in OTHERS:
         model = _compile_other(corpus, scratch, name)
-        report = model.report
+        verdict, report = cnnc.simulate(model, frames=1), model.report
         yield {
             "model": name,
             "on device": report["device_macs"] / report["macs"],
-            "predicted": report["cycles"],
-            "array": report["array_use"],
-            "pages": len(model.model.schedule.pages),
+            "cycles": verdict.cycles[0],
+            "mismatches": verdict.mismatches,
+            **{key: report[key] for key in ("array_use", "paged", "link_bytes", "fps")},
         }
-
-
-def other_models_rtl(corpus: Path, scratch: Path) -> Rows:
-    for name in OTHERS:
-        verdict = cnnc.simulate(_compile_other(corpus, scratch, name), frames=1)
-        yield {"model": name, "cycles": verdict.cycles[0], "mismatches": verdict.mismatches}
-
-
-def other_detectors(corpus: Path, scratch: Path) -> Rows:
-    video = corpus / "video"
-    for name in DETECTORS:
-        model = _compile_other(corpus, scratch, name)
-        score = cnnc.evaluate(model, video / "vtest.avi", video / "vtest_gt_1-400.txt", skip=False)
-        yield {"model": name, "float": score["float"], "fixed": score["fixed"]}
 
 
 def detector(corpus: Path, scratch: Path) -> Rows:
@@ -157,8 +144,11 @@ PARTS: dict[str, Callable[[Path, Path], Rows]] = {
         skipping,
         host,
         other_models,
-        other_detectors,
-        other_models_rtl,
+        zoo.person_detectors,
+        zoo.light_models,
+        zoo.pytorch_models,
+        zoo.resnet18,
+        zoo.onnx_node_cases,
         design_bench.explore,
         design_bench.training,
     )

@@ -73,6 +73,8 @@ class Board:
     held_high: Pins = ""
     uart: Uart | None = None
     ethernet: Ethernet | None = None
+    wide_luts: bool = True
+    """They need a free tile each, so in a crowded chip some land far from their neighbours."""
     seed: int = 1
     """Of the first placement to try."""
 

@@ -20,13 +20,13 @@ from scapy.layers.inet import ICMP, IP, UDP
 from scapy.layers.l2 import ARP, Ether
 
 import cnnc
+from cnnc.compiler.reference import Reference
 from cnnc.hw.protocol import UDP_PORT, Op
 from cnnc.runtime.driver import Driver
 from cnnc.runtime.link import StreamLink
 from cnnc.runtime.packets import BLOCK_STRUCT, Request
 from cnnc.runtime.transfers import write_bytes
 from cnnc.runtime.transports import datagrams
-from cnnc.sim.check import check
 
 HOST_MAC, HOST_IP, HOST_PORT = "02:00:00:00:00:01", "127.0.0.1", 40_000
 
@@ -36,6 +36,9 @@ class Pins:
 
     def __init__(self, options):
         self.clock_mhz = options.target.clock_mhz
+
+    def set_rate(self, rate):
+        pass
 
     @resume
     async def read(self, busy_cycles, silences):
@@ -49,12 +52,16 @@ class Pins:
 class UartPins(Pins):
     def __init__(self, dut, options):
         super().__init__(options)
-        # The bus model rounds a bit down to whole nanoseconds, so the error is made 2% or more.
-        exact = 1e9 / options.baud / float(os.environ["RATE"])
-        baud = 1e9 / (np.ceil(exact) + 0.1 if float(os.environ["RATE"]) < 1 else exact)
-        self.source = UartSource(dut.board_0__rx__io, baud=baud)
-        self.sink = UartSink(dut.board_0__tx__io, baud=baud)
-        self.wait_us, self.receive = 2500 * 10e6 / baud, self.sink.read
+        self._pins, self._bit_ns = (dut.board_0__rx__io, dut.board_0__tx__io), 1e9 / options.baud
+        self.wait_us = 2500 * 10e6 / options.baud
+        self.set_rate(1)
+
+    def set_rate(self, rate):
+        """The bus model's bits last whole nanoseconds, so the error is rounded away from zero."""
+        baud = 1e9 / ((np.ceil if rate < 1 else np.floor)(self._bit_ns / rate) + 0.1)
+        self.source, self.sink = UartSource(self._pins[0], baud), UartSink(self._pins[1], baud)
+        self.source.log.setLevel("WARNING")
+        self.receive = self.sink.read
 
     @resume
     async def write(self, data):
@@ -161,9 +168,14 @@ async def frames_are_exact(dut):
 
     graph, link = model.quantised.graph, StreamLink(pins, board.engine)
     frames = np.random.default_rng(0).integers(256, size=(2, *graph.input.shape), dtype=np.uint8)
-    verdict = await bridge(check)(graph, Driver(model.schedule, link, attempts=1), frames)
-    assert (verdict.frames, verdict.mismatches) == (2, 0)
-    figures = {"cycles": verdict.cycles[0]}
+    driver, wanted = Driver(model.schedule, link, attempts=1), Reference(graph).run(frames)
+    for index, rate in enumerate([0.98, 1.02]):
+        pins.set_rate(rate)
+        answer = await bridge(driver.run)(frames[index])
+        for map in graph.outputs:
+            np.testing.assert_array_equal(answer.maps[map], wanted[map][index])
+        await Timer(10, "us")  # the last stop bit
+    figures = {"cycles": answer.cycles}
     if over_ethernet:
         size = min(320 * 240, board.engine.memory_bytes)
         figures["MB/s"] = await bridge(pixel_rate)(link, size) / 1e6
