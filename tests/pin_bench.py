@@ -24,7 +24,7 @@ from cnnc.compiler.reference import Reference
 from cnnc.hw.protocol import UDP_PORT, Op
 from cnnc.runtime.driver import Driver
 from cnnc.runtime.link import StreamLink
-from cnnc.runtime.packets import BLOCK_STRUCT, Request
+from cnnc.runtime.packets import BLOCK_STRUCT, END, Request
 from cnnc.runtime.transfers import write_bytes
 from cnnc.runtime.transports import datagrams
 
@@ -53,7 +53,7 @@ class UartPins(Pins):
     def __init__(self, dut, options):
         super().__init__(options)
         self._pins, self._bit_ns = (dut.board_0__rx__io, dut.board_0__tx__io), 1e9 / options.baud
-        self.wait_us = 2500 * 10e6 / options.baud
+        self.wait_us = 6000 * 10e6 / options.baud
         self.set_rate(1)
 
     def set_rate(self, rate):
@@ -61,7 +61,13 @@ class UartPins(Pins):
         baud = 1e9 / ((np.ceil if rate < 1 else np.floor)(self._bit_ns / rate) + 0.1)
         self.source, self.sink = UartSource(self._pins[0], baud), UartSink(self._pins[1], baud)
         self.source.log.setLevel("WARNING")
-        self.receive = self.sink.read
+
+    async def receive(self):
+        """A whole reply: by the wall clock its bytes come slowly enough to pass for noise."""
+        data = bytearray()
+        while not data.endswith(END):
+            data += await self.sink.read(1)
+        return data
 
     @resume
     async def write(self, data):
