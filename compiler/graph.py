@@ -88,6 +88,12 @@ class Layer:
         return self.groups == self.output.channels == self.sources[0].channels and not self.joins
 
     @property
+    def pointwise(self) -> bool:
+        """Whether each sum comes from the same pixel and channel of one source."""
+        in_place = self.sum_size == self.sources[0].size and self.spread == (1, 1)
+        return self.window == Window() and self.depthwise and len(self.sources) == 1 and in_place
+
+    @property
     def joins(self) -> bool:
         return len(self.weights) < len(self.sources)
 

@@ -110,6 +110,20 @@ def _best_partition(trace: Trace, on_host: Mapping[str, str]) -> Partition:
     return best
 
 
+def _last_tables(best: Partition, graph: Graph[FloatLayer], interface: Interface) -> set[str]:
+    """The tensors of functions whose results only the host's tail reads."""
+    as_they_are = {port.view.map for port in interface.results if port.name in interface.outputs}
+    read, made = graph.readers(), {layer.output for layer in graph.layers}
+    starts = {
+        best.chains[layer.output.name][0]
+        for layer in graph.layers
+        if layer.output in graph.outputs and layer.output not in as_they_are
+        if layer.output.name in best.chains and layer.activation and not layer.activation.bounds
+        if layer.sources[0] in made and read[layer.output] == read[layer.sources[0]] == 1
+    }
+    return {name for name, (start, _) in best.chains.items() if start in starts}
+
+
 def _host_nodes(
     best: Partition, steps: tuple[HostStep, ...], tail: list[onnx.NodeProto]
 ) -> tuple[HostNode, ...]:
@@ -145,6 +159,14 @@ def _framing(graph: Graph[FloatLayer], ports: list[Port]) -> Graph[FloatLayer]:
 def lower(trace: Trace, on_host: Mapping[str, str]) -> tuple[Graph[FloatLayer], Interface]:
     """``on_host`` names tensors that the device is not to make, each with the reason."""
     best = _best_partition(trace, on_host)
+    lowered = _assemble(trace, best)
+    if names := _last_tables(best, *lowered):
+        reasons = dict.fromkeys(names, "only the host reads it, which gets 16 bits without a table")
+        return _assemble(trace, Partition(trace, best.inputs, {**on_host, **reasons}))
+    return lowered
+
+
+def _assemble(trace: Trace, best: Partition) -> tuple[Graph[FloatLayer], Interface]:
     names = [output.name for output in trace.model.graph.output]
     fed, tail_nodes, tail = best.host_part(names, exact_input=True)
     results = tuple(best.port(name) for name in fed if name not in trace.inputs)

@@ -1,7 +1,6 @@
 """Takes a model's nodes in turn, and gives each to the device or to the host."""
 
 from collections.abc import Mapping
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from onnx import helper
 from .chains import Chain, extend
 from .graph import FloatLayer
 from .host import HostStep
-from .maps import Encoding, Map, Port, View, channels_first, channels_last
+from .maps import Map, Port, View, channels_first, channels_last
 from .onnx_file import STANDARD, node_inputs
 from .operators import OPERATORS
 from .operators.elementwise import DELICATE, activate, grid, requantise
@@ -41,11 +40,11 @@ class Partition:
         """Why each tensor on the host is there. Empty if only because of another."""
         self._unsettled = set(self.reasons)
         """What cannot cross to the device, as it may change shape or hangs on exact integers."""
-        self._chains: dict[str, Chain] = {}
+        self.chains: dict[str, Chain] = {}
         self._quantised: dict[str, Data] = {}
         """What each tensor between a QuantizeLinear and its DequantizeLinear stands for."""
         self._grids: dict[str, Any] = {}
-        self._encodings: dict[Map, Encoding] = {}
+        self._map_grids: dict[Map, tuple[float, float]] = {}
 
         values, nodes = trace.values, trace.model.graph.node
         self._makers = {name: node for node in nodes for name in node.output}
@@ -175,7 +174,7 @@ class Partition:
             parts = (value for value in node.inputs if isinstance(value, Data))
             if self.macs and (node.op in DELICATE or not all(map(is_complete, parts))):
                 raise Unsupported("it decodes the outputs, which the host does more precisely")
-        chain = extend(self._chains, node, list(onnx_node.input))
+        chain = extend(self.chains, node, list(onnx_node.input))
         varying = sum(isinstance(value, Data) for value in node.inputs)
         if chain and (varying > 1 or node.op not in OPERATORS or chain[1].delicate):
             base, function = chain
@@ -185,7 +184,7 @@ class Partition:
         else:
             raise Unsupported("the engine has no such operator")
         if chain:
-            self._chains[node.result_name] = chain
+            self.chains[node.result_name] = chain
         self._keep(onnx_node, node, results if isinstance(results, list) else [results])
 
     def _keep(self, onnx_node: onnx.NodeProto, node: Node, results: list[Data]) -> None:
@@ -201,15 +200,21 @@ class Partition:
             self.data[name] = View(map, channels_first(map).reshape(self.data[name].index.shape))
 
     def _add_layers(self, node: Node) -> None:
+        """A copy, padded or pooled, has its values on the same grid as its source."""
         self.layers += node.layers
-        self._encodings |= {x.output: x.encoding for x in node.layers if x.encoding}
+        for layer in node.layers:
+            moves = layer.copies and len(layer.sources) == 1 and not layer.activation
+            if layer.encoding:
+                self._map_grids[layer.output] = layer.encoding.scale[0], layer.encoding.zero[0]
+            elif moves and layer.sources[0] in self._map_grids:
+                self._map_grids[layer.output] = self._map_grids[layer.sources[0]]
 
     def _quantise(self, onnx_node: onnx.NodeProto) -> None:
         node, name = self._node(onnx_node, {}), onnx_node.input[0]
         data, copy = node.data(), requantise(node)
         stated = node.layers[-1].encoding
-        known = self._encodings.get(data.map) if isinstance(data, View) else None
-        if not (stated and known and np.array_equal(astuple(stated), astuple(known))):
+        known = self._map_grids.get(data.map) if isinstance(data, View) else None
+        if not (stated and known == (stated.scale[0], stated.zero[0])):
             self._add_layers(node)
             data = copy
         self._quantised[node.result_name], self._grids[node.result_name] = data, grid(node)

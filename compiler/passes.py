@@ -24,12 +24,6 @@ def _copies(layer: FloatLayer) -> bool:
     return layer.copies and layer.depthwise and replace(layer.window, pads=(0, 0)) == Window()
 
 
-def _pointwise(layer: FloatLayer) -> bool:
-    """Whether each sum comes from the same pixel and channel of one source."""
-    same_size = layer.sum_size == layer.sources[0].size and layer.spread == (1, 1)
-    return layer.window == Window() and layer.depthwise and len(layer.sources) == 1 and same_size
-
-
 def fold_padding(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     pads_only = _copies(first) and not first.activation and not first.pooled
     if not pads_only or second.pool_pads or second.spread != (1, 1):
@@ -40,7 +34,7 @@ def fold_padding(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
 
 def fold_scale_and_shift(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     """Batch norm, a separate bias, or any other gain and offset by channel."""
-    if not _pointwise(second) or second.pooled or first.activation or first.pooled:
+    if not second.pointwise or second.pooled or first.activation or first.pooled:
         return None
     return replace(
         first,
@@ -54,7 +48,7 @@ def fold_scale_and_shift(first: FloatLayer, second: FloatLayer) -> FloatLayer | 
 
 def fuse_activation(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     function = second.activation
-    if function is None or not (_copies(second) and _pointwise(second)) or second.pooled:
+    if function is None or not (_copies(second) and second.pointwise) or second.pooled:
         return None
     if first.pooled and not function.increasing:
         return None
@@ -65,7 +59,7 @@ def fuse_activation(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
 def fuse_max_pool(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     """Only where windows do not overlap: shared sums would be computed twice."""
     pool = second.pool
-    if not (second.pooled and _copies(second) and _pointwise(second)) or second.activation:
+    if not (second.pooled and _copies(second) and second.pointwise) or second.activation:
         return None
     overlaps = any(pool.kernel[i] > pool.strides[i] for i in range(2))
     plain = not first.pooled and first.spread == (1, 1)
@@ -76,7 +70,7 @@ def fuse_max_pool(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
 
 def adopt_encoding(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     """A copy that only states an encoding."""
-    if not (_copies(second) and _pointwise(second)) or second.activation or second.pooled:
+    if not (_copies(second) and second.pointwise) or second.activation or second.pooled:
         return None
     return replace(first, output=second.output)
 
@@ -91,16 +85,17 @@ MERGES: tuple[Merge, ...] = (
 
 
 def merge_layers(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
-    """A map whose encoding the model states is never merged away."""
+    """A map whose encoding the model states is only merged with a pool, which keeps it."""
     readers = graph.readers()
     producers: dict[Map, FloatLayer] = {}
     for layer in graph.layers:
         first = producers.get(layer.sources[0])
-        alone = first and len(layer.sources) == 1 == readers[first.output] and not first.encoding
-        merges = (merge(first, layer) for merge in MERGES) if first and alone else ()
-        if first and (merged := next(filter(None, merges), None)):
-            del producers[first.output]
-            layer = replace(merged, kinds=first.kinds + layer.kinds, encoding=layer.encoding)
+        if first and len(layer.sources) == 1 == readers[first.output]:
+            allowed = (fuse_max_pool,) * (not layer.encoding) if first.encoding else MERGES
+            if merged := next(filter(None, (merge(first, layer) for merge in allowed)), None):
+                del producers[first.output]
+                encoding = first.encoding or layer.encoding
+                layer = replace(merged, kinds=first.kinds + layer.kinds, encoding=encoding)
         producers[layer.output] = layer
     return replace(graph, layers=tuple(producers.values()))
 

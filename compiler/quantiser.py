@@ -16,6 +16,7 @@ from .outputs import use_of
 from .products import quarter_squares
 from .ranges import clamped_range, table_range
 from .reference import convolve, max_pool, one_thread
+from .rescaling import rescaled_input
 
 _ENOUGH_DB = 30
 _MOST_LOSS_DB = 3
@@ -56,6 +57,7 @@ class _Run:
         self.originals: list[FloatLayer] = []
         self.steps: list[HostStep] = []
         self.inaccurate: dict[str, str] = {}
+        self._same_bytes: dict[Map, Map] = {}
 
     def forget(self, map: Map) -> None:
         del self.floats[map], self.stored[map]
@@ -93,11 +95,15 @@ class _Run:
         if (function := layer.activation) and function.delicate and self._real:
             self._judge_table(function, sums)
         output, values = layer.output, self._finite(finish_float(layer, sums), layer.name)
-        use = use_of(output, [x for x in readers or self.graph.layers if output in x.sources])
-        fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)
+        if encoding := rescaled_input(self.graph, layer, inputs[0]):
+            stored, self._same_bytes[output] = sources[0], self.graph.input
+        else:
+            use = use_of(output, [x for x in readers or self.graph.layers if output in x.sources])
+            fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)
+            fixed = replace(fixed, sources=tuple(self._same_bytes.get(x, x) for x in fixed.sources))
+            self.layers[fixed] = _snr_db(values, encoding.decode(stored))
         self.floats[output], self.encodings[output], self.stored[output] = values, encoding, stored
         self.originals.append(layer)
-        self.layers[fixed] = _snr_db(values, encoding.decode(stored))
 
     def product(self, layer: FloatLayer) -> None:
         *squares, total = quarter_squares(layer, *(self.floats[x] for x in layer.sources))

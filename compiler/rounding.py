@@ -78,8 +78,11 @@ def round_weights(
     missing = centred(float_sums[picks] / sum_step) - wanted.mT @ inputs
     change = np.linalg.solve(damped(_FIT_DAMPING), inputs @ missing.mT)
     wanted = wanted + change.astype(np.float32)
+    # The liveliest inputs are rounded first, while there are most others to make up for them.
+    order = np.argsort(np.einsum("gii->i", covariance), kind="stable")
+    wanted = wanted[:, order]
     # With the covariance as L D L^T, column i of L says how much of each error input i can undo.
-    factor = np.linalg.cholesky(damped(_ROUNDING_DAMPING))
+    factor = np.linalg.cholesky(damped(_ROUNDING_DAMPING)[:, order[:, None], order])
     factor = (factor / np.einsum("gii->gi", factor)[:, None]).mT.astype(np.float32, order="C")
 
     rounded, errors = np.zeros(wanted.shape, np.float32), np.zeros(wanted.shape, np.float32)
@@ -87,4 +90,4 @@ def round_weights(
         undone = factor[:, index, None, index + 1 :] @ errors[:, index + 1 :]
         rounded[:, index] = np.rint(wanted[:, index] + undone[:, 0]).clip(-127, 127)
         errors[:, index] = wanted[:, index] - rounded[:, index]
-    return rounded.mT.reshape(weights.shape).astype(np.int8)
+    return rounded[:, np.argsort(order)].mT.reshape(weights.shape).astype(np.int8)

@@ -7,7 +7,9 @@ from .tools import yowasp
 
 # ABC trades away all slack up to a module's slowest path, so Ethernet's slow ones are kept apart.
 # The last step of synth_ecp5 only names cells, and is slow, so it is left out.
+# Yosys recodes a state machine that has an initial value only if told to. Ours also have a reset.
 _ECP5_SYNTHESIS = """
+    setattr -set fsm_encoding "one-hot" top.core.*/w:fsm_state
     setattr -mod -set keep_hierarchy 1 udp_stack* top.udp.sender*
     synth_ecp5 -top top -run :check {flags}
     blackbox =A:whitebox

@@ -7,10 +7,10 @@ from amaranth.lib.cdc import FFSynchronizer
 
 from .boards import Board
 from .cells.pipeline import Value, register
-from .cells.pll import Ecp5Pll, Ice40Pll
 from .core import Core
 from .ethernet.bridge import NET_MHZ, UdpStream
 from .link.uart import UartReceiver, UartTransmitter
+from .pll import Ecp5Pll, Ice40Pll
 from .protocol import Connection
 
 _BLINK_S = 0.03

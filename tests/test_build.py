@@ -11,10 +11,10 @@ from networks import perceptron
 
 from cnnc.hw import flow
 from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
-from cnnc.hw.cells.pll import Ecp5Pll, Ice40Pll
 from cnnc.hw.cells.primitives import gated_sum
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.identity import engine_id
+from cnnc.hw.pll import Ecp5Pll, Ice40Pll
 from cnnc.hw.tools import run_yosys
 
 pytestmark = pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")

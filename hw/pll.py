@@ -10,8 +10,8 @@ from amaranth.build import Platform
 from amaranth.hdl import Const, Elaboratable, Instance, Module, Signal
 from amaranth.lib import io
 
-from ..errors import BadInput
-from .pipeline import Value
+from .cells.pipeline import Value
+from .errors import BadInput
 
 _MIN_DETECTOR_MHZ = 10
 
