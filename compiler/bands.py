@@ -31,6 +31,18 @@ class Rows(NamedTuple):
     end: np.ndarray
 
 
+def _ticks(count: int) -> np.ndarray:
+    """By the end of each band, so many ``count``-ths of the outputs are done."""
+    return np.arange(1 - (count - 1) // _LEAD_IN, count + 1)
+
+
+def trip_bounds(count: int, trips: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each band, the first and the last that share its exchange with the host."""
+    ticks = _ticks(count)
+    trip = ticks if trips == count else np.maximum(ticks - 1, 0) * trips // count
+    return np.searchsorted(trip, trip), np.searchsorted(trip, trip, "right") - 1
+
+
 class Sweep:
     """A run that ends before layer ``end`` and grows backwards, for several ``counts`` of bands.
 
@@ -39,7 +51,7 @@ class Sweep:
 
     def __init__(self, network: Network, end: int, counts: Sequence[int]) -> None:
         self.network, self.first, self.end = network, end, end
-        ticks = [np.arange(1 - (count - 1) // _LEAD_IN, count + 1) for count in counts]
+        ticks = list(map(_ticks, counts))
         lengths = list(map(len, ticks))
         self.firsts = np.cumsum([0, *lengths[:-1]])
         self._ticks, self._counts = np.concatenate(ticks), np.repeat(counts, lengths)

@@ -117,8 +117,10 @@ class Function:
     bounds: tuple[float, float] | None = None
     domain: tuple[float, float] | None = None
     """What its table covers, if that is not for the samples to say."""
-    delicate: str = ""
-    """If 256 entries may be too few, the ONNX tensor that the host then makes instead."""
+    delicate: bool = False
+    """Whether 256 entries may be too few."""
+    tensor: str = ""
+    """The ONNX tensor that the host makes instead, if a table will not do."""
 
     @property
     def increasing(self) -> bool:
@@ -137,8 +139,10 @@ class Function:
         if self.bounds and second.bounds:
             low, high = np.clip(self.bounds, *second.bounds)
             bounds = float(low), float(high)
+        # The host takes over from the first part that is at fault.
+        tensor = self.tensor if self.delicate > second.delicate else second.tensor or self.tensor
         delicate = second.delicate or self.delicate
-        return Function(lambda x: second.apply(self.apply(x)), bounds, delicate=delicate)
+        return Function(lambda x: second.apply(self.apply(x)), bounds, None, delicate, tensor)
 
 
 IDENTITY = Function(lambda x: x, (-np.inf, np.inf))

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .bands import Rows, Sweep, at_row, copy_jobs
+from .bands import Rows, Sweep, at_row, copy_jobs, trip_bounds
 from .jobs import Job
 from .maps import Map
 from .network import Network
@@ -95,7 +95,17 @@ class Layout:
         for _ in layers:
             sweep.grow()
         used = (self.network.layers[index] for index in layers)
-        return {map: sweep.rows(map) for layer in used for map in (*layer.sources, layer.output)}
+        rows = {map: sweep.rows(map) for layer in used for map in (*layer.sources, layer.output)}
+        first, _ = trip_bounds(run.bands, run.trips)
+        crossing = (x for x in rows if self._is_sent(run, x) or self._is_read(run, x))
+        return rows | {map: rows[map]._replace(top=rows[map].top[first]) for map in crossing}
+
+    def _is_sent(self, run: Run, map: Map) -> bool:
+        return map not in run.whole and self.network.made.get(map, -1) < run.first
+
+    def _is_read(self, run: Run, map: Map) -> bool:
+        made = self.network.made.get(map, -1) >= run.first
+        return map not in run.whole and made and self.network.outlives(map, run.end)
 
     def _band_tenant(self, run: Run, map: Map, rows: Rows) -> Tenant:
         network = self.network
@@ -112,8 +122,9 @@ class Layout:
         made = [tiler.layer.output for tiler in tilers]
         count = len(rows[made[0]])
         banded = [map for map in rows if map not in run.whole]
-        sent = [map for map in banded if map not in made]
-        read = [map for map in banded if map in made and network.outlives(map, run.end)]
+        sent = [map for map in banded if self._is_sent(run, map)]
+        read = [map for map in banded if self._is_read(run, map)]
+        first, last = trip_bounds(run.bands, run.trips)
 
         def place(map: Map, band: int) -> Placement:
             return rooms[map] if map in run.whole else at_row(rooms[map], rows[map][band][0])
@@ -131,10 +142,15 @@ class Layout:
                         replace(x, layer=layer) for x in copy_jobs(network.config, old, now)
                     )
 
+        def carried(maps: list[Map], band: int) -> list[Placement]:
+            """The rows that are new in the band's whole trip."""
+            spans = {x: range(new(x, first[band]).start, new(x, last[band]).stop) for x in maps}
+            return [place(map, band).band(span) for map, span in spans.items() if span]
+
         for band in range(count):
             places = {map: place(map, band) for map in rows}
-            writes = [places[map].band(new(map, band)) for map in sent if new(map, band)]
-            reads = [places[map].band(new(map, band)) for map in read if new(map, band)]
+            writes = carried(sent, band) if band == first[band] else []
+            reads = carried(read, band) if band == last[band] else []
             jobs: list[Job] = []
             for tiler, map in zip(tilers, made, strict=True):
                 jobs += moves(map, band)

@@ -46,6 +46,25 @@ def fold_scale_and_shift(first: FloatLayer, second: FloatLayer) -> FloatLayer | 
     )
 
 
+def fold_linear_pair(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
+    """A 1x1 convolution after one with no activation, where together they have fewer weights."""
+    dense = all(x.macs and x.groups == 1 and not x.pooled for x in (first, second))
+    in_place = second.window == Window() and second.sum_size == first.output.size
+    together = first.weights[0, 0].size * second.output.channels
+    smaller = together < first.weights.size + second.weights.size
+    if not (dense and in_place and smaller) or first.activation or second.spread != (1, 1):
+        return None
+    matrix = second.weights[0, :, 0, 0]
+    return replace(
+        first,
+        output=second.output,
+        weights=np.tensordot(matrix, first.weights[0], 1)[None],
+        bias=matrix @ first.bias + second.bias,
+        activation=second.activation,
+        macs=first.macs + second.macs,
+    )
+
+
 def fuse_activation(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     function = second.activation
     if function is None or not (_copies(second) and second.pointwise) or second.pooled:
@@ -79,6 +98,7 @@ MERGES: tuple[Merge, ...] = (
     adopt_encoding,
     fuse_activation,
     fold_scale_and_shift,
+    fold_linear_pair,
     fuse_max_pool,
     fold_padding,
 )

@@ -25,6 +25,9 @@ _MOST_LOSS_DB = 3
 _MOST_TABLE_ERROR = 3
 """In steps of its result."""
 
+_FEWEST_LEVELS = 32
+"""A table covers its function at zero too, and results that are far smaller would drown."""
+
 log = logging.getLogger(__name__)
 
 
@@ -100,6 +103,9 @@ class _Run:
         else:
             use = use_of(output, [x for x in readers or self.graph.layers if output in x.sources])
             fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)
+            faint = 0 < max(values.max(), -values.min()) < _FEWEST_LEVELS * encoding.scale.min()
+            if faint and function and function.tensor and self._real and not layer.encoding:
+                self._refuse_table(function)
             fixed = replace(fixed, sources=tuple(self._same_bytes.get(x, x) for x in fixed.sources))
             self.layers[fixed] = _snr_db(values, encoding.decode(stored))
         self.floats[output], self.encodings[output], self.stored[output] = values, encoding, stored
@@ -131,7 +137,10 @@ class _Run:
             error = abs(after.decode(after.store(np.nan_to_num(got))) - wanted).max()
             if error <= _MOST_TABLE_ERROR * after.scale[0]:
                 return
-        self.inaccurate[function.delicate] = "a table of 256 entries would lose its accuracy"
+        self._refuse_table(function)
+
+    def _refuse_table(self, function: Function) -> None:
+        self.inaccurate[function.tensor] = "a table of 256 entries would lose its accuracy"
         raise Inaccurate(self.inaccurate)
 
 

@@ -23,7 +23,7 @@ def uniform(scale: float, zero: float, channels: int) -> Encoding:
 def span(low: float, high: float, channels: int, top: int = 255) -> Encoding:
     """Covers ``low`` to ``high``, with zero exact so that it can be the padding."""
     low, high = min(float(low), 0), max(float(high), 0)
-    scale = (high - low) / top or 1.0
+    scale = (high - low or 1) / top
     return uniform(scale, np.rint(-low / scale), channels)
 
 
@@ -62,9 +62,13 @@ def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return -ends[0], ends[1]
 
 
-def _narrowest(values: np.ndarray) -> float:
-    """The least share of its map's range for a channel, which may be livelier on other data."""
-    return float(np.clip(_SURE_OF / np.sqrt(values[..., 0].size), 1 / 8, 1))
+def _narrowest(values: np.ndarray) -> np.ndarray:
+    """The least share of its map's range for each channel, which may be livelier on other data.
+
+    Zeros say nothing of that, and have no rounding error.
+    """
+    seen = np.count_nonzero(values, axis=(0, 1, 2))
+    return np.clip(_SURE_OF / np.sqrt(seen + 1), 1 / 8, 1)
 
 
 def _share_needed(encoding: Encoding, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -94,7 +98,7 @@ def wide_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
 def magnitudes(values: np.ndarray) -> np.ndarray:
     """How far from zero each channel gets, with no margin."""
     largest = np.abs(values).max(axis=(0, 1, 2))
-    return np.maximum(largest, largest.max() * _narrowest(values) or 1)
+    return np.maximum(largest, (largest.max() or 1) * _narrowest(values))
 
 
 def padded_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
@@ -129,7 +133,7 @@ def two_sided_range(function: Function, sums: np.ndarray, importance: np.ndarray
     def choice(zero: int) -> tuple[float, Encoding]:
         room = np.array([zero, 255 - zero])
         scale = (reach / room[:, None]).max(axis=0)
-        scale = np.maximum(scale, scale.max() * _narrowest(sums) or 1)
+        scale = np.maximum(scale, (scale.max() or 1) * _narrowest(sums))
         step_after = np.ptp([0, *(ends * room)]) / 255
         error = importance @ (scale**2 * (slope_squared + step_after**2))
         return error, Encoding(scale, np.full(len(scale), float(zero)))

@@ -14,6 +14,8 @@ from .stage import Room
 _BEAM = 5
 """So many sets of maps on chip are followed from each place between layers."""
 
+_FEW_TRIPS = (2, 3, 5, 10)
+
 Maps = frozenset[Map]
 
 
@@ -21,12 +23,13 @@ class Run(NamedTuple):
     """Layers ``first`` to ``end``, in so many ``bands``, with at least ``weights`` bytes loaded.
 
     Of the maps that it shares with other runs or the host, those in ``whole`` are on chip as a
-    whole. The others cross the link, band by band.
+    whole. The others cross the link in so many ``trips``, each of one band or more.
     """
 
     first: int
     end: int
     bands: int
+    trips: int
     whole: Maps
     weights: int
 
@@ -39,8 +42,8 @@ class _Way(NamedTuple):
     spills: bool
     packed: bool
     """Whether it has more than the bands of one layer, which always fit as estimated."""
-    options: list[tuple[float, int, int]]
-    """The price, bytes and count of bands, from the cheapest on."""
+    options: list[tuple[float, int, int, int]]
+    """The price, bytes, bands and trips, from the cheapest on."""
 
 
 class _Path(NamedTuple):
@@ -105,17 +108,17 @@ class Planner:
         """The cheapest that fits with all of its weights, and those that fit with ``least``."""
         weights = least if room.resident else span.weights
         ceiling = room.for_maps(weights) - squeeze * way.packed
-        for price, need, count in way.options:
+        for price, need, count, trips in way.options:
             if need <= ceiling:
-                yield price, Run(span.first, span.end, count, way.whole, weights)
+                yield price, Run(span.first, span.end, count, trips, way.whole, weights)
                 break
         if span.first == span.end - 1 and not room.resident:
             # A layer's weights may come a few groups at a time, for each band again.
             ceiling = room.for_maps(least) - squeeze * way.packed
-            for price, need, count in way.options:
-                if need <= ceiling:
-                    again = self.prices.sent * span.weights * (count - 1)
-                    yield price + again - 1, Run(span.first, span.end, count, way.whole, least)
+            for price, need, count, trips in way.options:
+                if need <= ceiling and trips == count:
+                    price += self.prices.sent * span.weights * (count - 1) - 1
+                    yield price, Run(span.first, span.end, count, trips, way.whole, least)
 
     def _ways(self, span: Span, kept: Maps, held: Maps) -> list[_Way]:
         if (span, kept, held) not in self._known:
@@ -138,21 +141,32 @@ class Planner:
             streamed = [map for map in span.edges if map not in whole]
             if taken > network.config.memory_bytes or (streamed and held):
                 continue
-            need, price = span.inner.bytes + taken, span.inner.price
-            for map in streamed:
-                need, price = need + span.edges[map].bytes, price + span.edges[map].price
             spilled = wanted.intersection(streamed)
             read = sum(network.shapes[map].link_bytes for map in spilled if map not in network.due)
-            # A lone layer on whole maps pays too, so that it has bands only if it is too tall.
-            trips = np.subtract(span.counts, not streamed) * (bool(streamed) or alone)
-            price = price + prices.sent * resent + prices.read * read + prices.round_trip * trips
+            options = self._options(span, streamed, prices.sent * resent + prices.read * read, taken)
             yield _Way(
                 whole.intersection(span.edges),
                 frozenset(map for map in whole if network.dies[map] >= span.end),
                 bool(spilled),
                 taken > 0 or not alone,
-                sorted(zip(price.tolist(), need.tolist(), span.counts, strict=True)),
+                options,
             )
+
+    def _options(
+        self, span: Span, streamed: list[Map], price: float, taken: int
+    ) -> list[tuple[float, int, int, int]]:
+        """Several bands may share a trip, if the ``streamed`` maps have room for their rows."""
+        alone, counts = span.first == span.end - 1, np.array(span.counts)
+        shared = [np.minimum(counts, x) for x in _FEW_TRIPS if streamed and not alone]
+        trips = np.array([counts, *shared])
+        need, prices = span.inner.bytes + taken + 0 * trips, span.inner.price + price
+        for map in streamed:
+            need = need + span.edges[map].bytes + self._sizes[map] * (1 / trips - 1 / counts)
+            prices = prices + span.edges[map].price * trips / counts
+        # A lone layer on whole maps pays too, so that it has bands only if it is too tall.
+        waits = (trips - (not streamed)) * (bool(streamed) or alone)
+        columns = prices + self.prices.round_trip * waits, need.astype(int), counts + 0 * trips, trips
+        return sorted(set(zip(*(x.ravel().tolist() for x in columns), strict=True)))
 
     def _thinned(self, paths: dict[Maps, _Path]) -> dict[Maps, _Path]:
         """The cheapest paths, and the one that leaves the most room."""

@@ -27,8 +27,9 @@ from .stage import Page, Room, Stage, weight_bytes
 _DEAREST_HOLDING = 1.05
 """A frame that is all new may take so much longer for being held."""
 
-_ROUND_TRIP_S, _UART_ROUND_TRIP_S = 1e-4, 2e-3
-"""Guesses. A USB adapter holds a reply for 1 to 16 ms."""
+_ROUND_TRIP_S, _UART_ROUND_TRIP_S = 6.5e-5, 2e-3
+"""Guesses. Ethernet's 0.1 ms is less what the board buffers meanwhile, and a USB adapter holds a
+reply for 1 to 16 ms."""
 
 _FIRST_SQUEEZE = 64
 

@@ -14,6 +14,7 @@ from .bands import TALLEST, Rows, Sweep, copy_jobs, copy_kernel
 from .jobs import IDENTITY_TABLE
 from .maps import Map
 from .network import Network
+from .placement import ceil_div
 
 LONGEST_RUN = 24
 _NEVER = 1 << 40
@@ -61,7 +62,8 @@ class Estimator:
         """Those that end before that layer, from the shortest on."""
         network = self.network
         height = network.layers[end - 1].output.height
-        counts = sorted({min(round(1.3**i), height) for i in range(height.bit_length() * 3)})
+        rows = (ceil_div(height, round(1.3**i)) for i in range(height.bit_length() * 3))
+        counts = sorted({ceil_div(height, each) for each in rows})
         sweep = Sweep(network, end, counts)
         edges: dict[Map, Need] = {}
         price, lasting = np.zeros(len(counts)), np.zeros(len(counts), int)

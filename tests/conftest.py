@@ -1,6 +1,6 @@
 import json
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import onnx
 import pytest
@@ -27,6 +27,18 @@ _PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck), "print
 settings.register_profile("quick", max_examples=60, derandomize=True, **_PATIENT)
 settings.register_profile("long", max_examples=2000, derandomize=False, **_PATIENT)
 settings.load_profile("quick")
+
+
+def with_memory(config, memory):
+    """The same engine, of which the scheduler may use only so many bytes."""
+
+    class Cramped(EngineConfig):
+        memory_bytes = memory
+
+        def __repr__(self):  # the engine's id comes from this
+            return repr(config)
+
+    return Cramped(**asdict(config))
 
 
 @pytest.fixture(params=ENGINES)

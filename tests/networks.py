@@ -2,8 +2,9 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+
+from cnnc.compiler.onnx_file import start_session
 
 
 class Net:
@@ -268,7 +269,7 @@ def inputs_for(model, count, seed=0):
 
 
 def float_outputs(model, inputs):
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = start_session(model.SerializeToString(), optimise=False)
     name = session.get_inputs()[0].name
     by_sample = [session.run(None, {name: sample[None]}) for sample in inputs]
     return [np.concatenate(tensors) for tensors in zip(*by_sample, strict=True)]

@@ -1,25 +1,21 @@
 """Models that are too large for the memory: bands, pages and slices, all in the RTL."""
 
-import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import ENGINES, SMALL
+from conftest import ENGINES, SMALL, with_memory
 from networks import NETWORKS, SAME, Net
-from test_random_networks import Grower
 from test_rtl import assert_exact, noise
 from test_skipping import clip, follow
 
 import cnnc
 from cnnc.compiler.schedule import schedule
-from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import BadInput
 from cnnc.runtime.reference_device import ReferenceDriver
 from cnnc.sim import check as check_module
 from cnnc.sim.board import simulator
 
-COUNT = int(os.environ.get("CNNC_RANDOM_NETWORKS", 6))
 COMPACT = ENGINES["compact"]
 
 
@@ -28,13 +24,7 @@ def cramped(rtl):
     """Gives a driver that uses only so many bytes of an engine, so that small models are large."""
 
     def connect(graph, config, memory):
-        class Cramped(EngineConfig):
-            memory_bytes = memory
-
-            def __repr__(self):  # the engine's id comes from this
-                return repr(config)
-
-        return rtl(graph, Cramped(**asdict(config)), built=simulator(config))
+        return rtl(graph, with_memory(config, memory), built=simulator(config))
 
     return connect
 
@@ -141,31 +131,6 @@ def test_a_pixel_larger_than_the_memory_is_refused(compiled):
 def test_joins_upsampling_and_host_steps_in_little_memory(name, compiled, cramped):
     graph = graph_of(compiled, NETWORKS[name]())
     assert_exact(graph, cramped(graph, COMPACT, 11_000))
-
-
-class Braider(Grower):
-    """Deeper graphs, in which early maps come back later and several are outputs."""
-
-    def model(self):
-        maps = [self.conv("x", self.shape)]
-        for _ in range(self.pick(range(4, 10))):
-            x, shape = maps[-1]
-            other, _ = self.pick([entry for entry in maps if entry[1] == shape])
-            if other != x:
-                x = self.net.node("Add", x, other)
-            depthwise = self.net.conv(x, shape[0], shape[0], group=shape[0], then="Relu", **SAME)
-            step = self.pick((self.conv, self.residual, self.residual, self.join, self.enlarge))
-            maps.append(step(depthwise, shape))
-        return self.net.model(*{x: None for x, _ in (self.pick(maps), maps[-1])})
-
-
-@pytest.mark.parametrize("seed", range(1000, 1000 + COUNT))
-def test_random_networks_in_little_memory(seed, compiled, cramped):
-    graph = graph_of(compiled, (Braider if seed % 2 else Grower)(seed).model())
-    maps = max(layer.output.elements for layer in graph.layers)
-    weights = max(layer.weights[:, 0].size for layer in graph.layers)
-    config, memory = (SMALL, 32_768) if maps > 12_000 else (COMPACT, 7000 + maps // 2 + 8 * weights)
-    assert_exact(graph, cramped(graph, config, memory))
 
 
 def test_a_large_model_is_searched_for_its_first_wrong_layer(compiled, cramped, monkeypatch):

@@ -1,101 +1,147 @@
-"""Random graphs with awkward shapes. Set CNNC_RANDOM_NETWORKS for a longer run."""
+"""Random graphs: the reference against onnxruntime, and the engines against the reference."""
 
-import os
+from contextlib import closing, contextmanager
+from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
-from conftest import ENGINES
-from networks import Net, float_outputs, inputs_for, snr_db
-from test_rtl import assert_exact
-from test_skipping import clip, follow
+from conftest import with_memory
+from hypothesis import assume, event, given, reject, settings
+from hypothesis import strategies as st
+from networks import float_outputs
+from onnx.numpy_helper import to_array
+from random_networks import cases
 
 import cnnc
+from cnnc.compiler.operators.linear import WEIGHTED
+from cnnc.compiler.schedule import schedule
+from cnnc.compiler.stage import Room
+from cnnc.compiler.submodels import evaluator
+from cnnc.hw.boards import BOARDS
+from cnnc.runtime.driver import Driver
+from cnnc.runtime.link import StreamLink
+from cnnc.sim.board import SimulatedBoard, simulator
+from cnnc.sim.check import check
+from cnnc.sim.reference_board import ReferenceBoard
 
-COUNT = int(os.environ.get("CNNC_RANDOM_NETWORKS", 24))
-CHANNELS = (1, 2, 3, 5, 8, 12, 16, 17, 24, 33)
+ONE_FOR_EACH_ENGINE = list({board.engine: name for name, board in BOARDS.items()}.values())
 
 
-class Grower:
-    """Each method adds a node or two to a tensor of a known shape, and gives the new pair."""
+@contextmanager
+def compiled(case, board):
+    with TemporaryDirectory() as folder:
+        onnx.save(case.model, f"{folder}/model.onnx")
+        yield cnnc.compile(f"{folder}/model.onnx", folder, calib=case.inputs, board=board)
 
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.shape = (self.pick(CHANNELS[:6]), self.pick(range(1, 40)), self.pick(range(1, 50)))
-        self.net = Net(*self.shape)
 
-    def pick(self, choices):
-        return choices[self.random.integers(len(choices))]
+def noisy_outputs(case):
+    """Those of the float model, with the noise of 8 bits on its input, kernels and tensors."""
+    model, random = case.model, np.random.default_rng(0)
+    count = len(case.inputs)
 
-    def window(self, size, largest, dilate):
-        """Kernels, strides, dilations and pads that fit, and the output's size."""
-        axes = []
-        for length in size:
-            kernel, stride = self.pick(range(1, largest + 1)), self.pick((1, 1, 2, 3))
-            dilation = self.pick((1, 1, 2)) if dilate else 1
-            before, after = self.pick(range(kernel)), self.pick(range(kernel))
-            spare = length + before + after - (kernel - 1) * dilation - 1
-            fits = (kernel, stride, dilation, before, after, spare // stride + 1)
-            axes.append(fits if spare >= 0 else (1, 1, 1, 0, 0, length))
-        kernel, strides, dilations, before, after, size = zip(*axes, strict=True)
-        spacing = {"dilations": dilations} if dilate else {}
-        return kernel, {"strides": strides, "pads": before + after, **spacing}, size
+    def noisy(values, step=0):
+        if values.dtype != np.float32:
+            return values
+        half = max(abs(values).max() / 255, step / 2)
+        return values + (random.uniform(-1, 1, values.shape) * half).astype(np.float32)
 
-    def conv(self, x, shape):
-        kernel, attributes, size = self.window(shape[1:], 5, True)
-        group = self.pick([n for n in (1, 1, 2, shape[0]) if shape[0] % n == 0])
-        outputs = group * self.pick(CHANNELS if group < 3 else (1, 1, 2))
-        then = self.pick((None, "Relu", "Relu", "Tanh", "LeakyRelu"))
-        y = self.net.conv(x, shape[0], outputs, kernel, group, then, **attributes)
-        return y, (outputs, *size)
-
-    def pool(self, x, shape):
-        kernel, attributes, size = self.window(shape[1:], 3, False)
-        op = self.pick(("MaxPool", "MaxPool", "AveragePool"))
-        counts = {"count_include_pad": self.pick((0, 1, 1))} if op == "AveragePool" else {}
-        return self.net.node(op, x, kernel_shape=kernel, **attributes, **counts), (shape[0], *size)
-
-    def residual(self, x, shape):
-        branch = self.net.conv(x, shape[0], shape[0], pads=[1] * 4, then="Relu")
-        return self.net.node(self.pick(("Add", "Sub")), branch, x), shape
-
-    def join(self, x, shape):
-        extra = self.pick(CHANNELS)
-        y = self.net.node("Concat", self.net.conv(x, shape[0], extra, (1, 1)), x, axis=1)
-        first = self.pick(range(extra))
-        return self.net.node("Slice", y, [first], [99], [1]), (
-            min(shape[0] + extra, 99) - first,
-            *shape[1:],
+    tensors = {x.name: np.array([to_array(x)] * count) for x in model.graph.initializer}
+    tensors |= {"x": noisy(case.inputs[:, None]), "": [None] * count}
+    for node in model.graph.node:
+        inputs = [tensors[name] for name in node.input]
+        if node.op_type in WEIGHTED:
+            inputs[1] = noisy(inputs[1])
+        by_sample = map(
+            evaluator(model, node),
+            (
+                [x if x is None else np.asarray(x) for x in sample]
+                for sample in zip(*inputs, strict=True)
+            ),
         )
-
-    def enlarge(self, x, shape):
-        if shape[1] * shape[2] > 300:
-            return x, shape
-        strides, kernel = (self.random.integers(1, top, 2).tolist() for top in (4, 5))
-        outputs = self.pick(CHANNELS)
-        weights = self.net.normal(shape[0], outputs, *kernel, fan_in=shape[0])
-        size = ((n - 1) * s + k for n, s, k in zip(shape[1:], strides, kernel, strict=True))
-        return self.net.node("ConvTranspose", x, weights, strides=strides), (outputs, *size)
-
-    def model(self):
-        x, shape = self.conv("x", self.shape)
-        steps = (self.conv, self.conv, self.pool, self.residual, self.join, self.enlarge)
-        for _ in range(self.pick(range(5))):
-            x, shape = self.pick(steps)(x, shape)
-        if self.pick((0, 0, 1)) and np.prod(shape) < 1500:
-            x = self.net.dense(self.net.node("Flatten", x), np.prod(shape), self.pick(CHANNELS))
-        return self.net.model(x)
+        for name, values in zip(node.output, zip(*by_sample, strict=True), strict=True):
+            tensors[name] = noisy(np.array(values), case.steps.get(name, 0))
+    return [np.concatenate(tensors[output.name]) for output in model.graph.output]
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
-def test_the_reference_tracks_float_and_the_rtl_equals_it(seed, compiled, rtl):
-    model = Grower(seed).model()
-    result, inputs = compiled(model), inputs_for(model, 32)
-    (got,) = cnnc.Session(result).run(None, {"x": inputs})
-    (wanted,) = float_outputs(model, inputs)
-    assert snr_db(wanted, got) > 25 if wanted.any() else not got.any()
+def rms(values):
+    return np.sqrt(np.square(values, dtype=float).mean())
 
-    graph = result.model.quantised.graph
-    driver = rtl(graph, ENGINES["ecpix5" if seed % 3 == 0 else "small"])
-    assert_exact(graph, driver)
-    if driver.schedule.skipping:
-        follow(graph, rtl(graph, driver.schedule.config), clip(graph.input.shape))
+
+@st.composite
+def clips(draw, shape):
+    """Noise, in which random pixels or boxes then change."""
+    random = np.random.default_rng(draw(st.integers(0, 999)))
+    frames = [random.integers(256, size=shape, dtype=np.uint8)]
+    for share in draw(
+        st.lists(st.sampled_from((0.003, 0, 0.03, 1, "box")), min_size=2, max_size=4)
+    ):
+        mask = np.zeros((*shape[:2], 1), bool)
+        top, left = (random.integers(side) for side in shape[:2])
+        if share == "box":
+            mask[top : top + random.integers(1, 9), left : left + random.integers(1, 9)] = True
+        elif share:
+            mask = random.random(mask.shape) < share
+            mask[top, left] = True
+        extreme = random.choice(np.uint8([0, 255]), shape)
+        frames.append(np.where(mask, extreme, frames[-1]))
+    return frames
+
+
+def assert_engine_exact(draw, graph, config, board):
+    """With all of the memory or too little, and with skipping or without."""
+    maps, weights = config.memory_bytes, draw(st.sampled_from((None, None, 2, 0.4)))
+    if weights:
+        maps = 3000 + int(max(x.output.elements for x in graph.layers) * draw(st.floats(0.2, 3)))
+        weights = int(weights * sum(layer.weights.size for layer in graph.layers))
+        weights += 2000 + 2 * config.lanes * max(x.weights[:, 0].size for x in graph.layers)
+        memory = weights + (maps + 4096 if config.compact else config.segment_bytes)
+        config = with_memory(config, min(memory, config.memory_bytes))
+    real, skip = Room.for_maps, draw(st.booleans())
+    with mock.patch.object(Room, "for_maps", lambda room, used: min(real(room, used), maps)):
+        try:
+            plan = schedule(config, graph)
+        except cnnc.BadInput:
+            if not weights:
+                raise
+            reject()
+        event("paged" if plan.paged else "on chip")
+        event("in bands" if any(run.bands > 1 for run in plan.layout.runs) else "whole maps")
+        event("masked" if skip and plan.skipping and plan.skipping.masking else "not masked")
+        driver = Driver(plan, StreamLink(board, config), attempts=1)
+        verdict = check(graph, driver, draw(clips(graph.input.shape)), skip=skip)
+    assert (verdict.first_mismatch, verdict.mismatches) == (None, 0)
+    return None if skip else (verdict.cycles[0], plan.cycles)
+
+
+@given(cases(), st.sampled_from(ONE_FOR_EACH_ENGINE), st.data())
+def test_the_reference_tracks_onnxruntime_and_the_schedule_equals_it(case, board, data):
+    with compiled(case, board) as model:
+        outputs = cnnc.Session(model).run(None, {"x": case.inputs})
+    wanted, noisy = float_outputs(case.model, case.inputs), noisy_outputs(case)
+    for got, exact, rough in zip(outputs, wanted, noisy, strict=True):
+        assert got.shape == exact.shape
+        assert rms(got - exact) <= 4 * rms(rough - exact) if exact.any() else rms(got) < 1e-4
+
+    graph, config = model.model.quantised.graph, BOARDS[board].engine
+    if graph.layers:
+        assert_engine_exact(data.draw, graph, config, ReferenceBoard(config))
+
+
+@pytest.fixture(scope="module", params=ONE_FOR_EACH_ENGINE)
+def simulated(request):
+    with closing(SimulatedBoard(simulator(BOARDS[request.param].engine), stalls=True)) as board:
+        yield request.param, board
+
+
+@settings(max_examples=max(settings().max_examples // 20, 8))
+@given(case=cases(), data=st.data())
+def test_the_rtl_equals_the_reference(simulated, case, data):
+    name, board = simulated
+    with compiled(case, name) as model:
+        graph = model.model.quantised.graph
+    assume(graph.layers)
+    if cycles := assert_engine_exact(data.draw, graph, BOARDS[name].engine, board):
+        counted, predicted = cycles
+        assert counted == predicted

@@ -109,8 +109,8 @@ def function_of(node: Node, parts: list[Function | None]) -> Function:
         return node.evaluate(inputs)[0].astype(x.dtype).reshape(x.shape)
 
     steep = node.op in (*DELICATE, "Pow") or (node.op == "Div" and parts[1])
-    delicate = steep or any(part.delicate for part in parts if part)
-    return Function(apply, delicate=node.result_name if delicate else "")
+    delicate = bool(steep) or any(part.delicate for part in parts if part)
+    return Function(apply, delicate=delicate, tensor=node.result_name)
 
 
 def activate(node: Node, data: Data, function: Function) -> View:
