@@ -5,7 +5,7 @@ READY := .venv/.ready
 export CNNC_CACHE ?= $(CURDIR)/.cache
 export YOWASP_CACHE_DIR ?= $(CNNC_CACHE)/yowasp
 
-.PHONY: demo test test-bitstream test-corpus fuzz lint bench need-corpus
+.PHONY: demo test test-bitstream test-corpus test-install fuzz lint bench need-corpus
 
 demo: $(READY)
 	$(BIN)/cnnc pedestrian -o build/demo
@@ -21,9 +21,12 @@ test-bitstream: $(READY)
 test-corpus: need-corpus $(READY)
 	CNNC_CORPUS="$(CORPUS)" $(BIN)/pytest -m corpus
 
+test-install: $(READY)
+	$(BIN)/pytest -m install
+
 # Thousands of new random cases in place of a few fixed ones, and faults put into the RTL.
 fuzz: $(READY)
-	$(BIN)/pytest --hypothesis-profile long -m "hypothesis or fuzz"
+	$(BIN)/pytest -n 2 --hypothesis-profile long -m "hypothesis or fuzz"
 
 # mypy cannot follow the folders' mapping to packages, so it checks an installed copy.
 lint: $(READY)

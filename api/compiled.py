@@ -15,7 +15,7 @@ from cnnc.compiler.heads import read_detection
 from cnnc.compiler.model import FloatModel, Model
 from cnnc.compiler.onnx_file import read_model
 from cnnc.compiler.options import Options, board_options, parse_shape
-from cnnc.compiler.report import report, schedule_listing
+from cnnc.compiler.report import report
 from cnnc.hw.boards import DEFAULT_BOARD
 from cnnc.hw.errors import BadInput
 from cnnc.hw.protocol import DEFAULT_IP
@@ -56,7 +56,7 @@ class CompiledModel:
         """``imported`` is the model in float, and ``source`` what calibrated it, for the page."""
         from cnnc.page import render  # OpenCV is slow to import
 
-        listing = schedule_listing(self.model)
+        listing = self.model.schedule.listing()
         documents = {"report.json": self.report, "schedule.json": listing}
         files = {
             name: json.dumps(value, indent=1).encode() + b"\n" for name, value in documents.items()
@@ -65,13 +65,14 @@ class CompiledModel:
         files["report.html"] = render(self.model, self.report, listing, imported.twin, sample)
         if not self.model.board.part and self.model.interface.framed:
             files |= stream_files(self.model)
-        if not (self.path / storage.MODEL_FILE).exists():
+        files[storage.MODEL_FILE] = storage.dump(self.model)
+        if not storage.is_compiled(self.path):
             for name in files:
                 if (self.path / name).exists():
                     raise BadInput(
                         f"{self.path / name} is not cnnc's; choose another folder with -o"
                     )
-        write_folder(self.path, files | {storage.MODEL_FILE: storage.dump(self.model)})
+        write_folder(self.path, files)
 
     def calibrated_by(self, source: Source) -> "CompiledModel":
         """This model if it is calibrated. Otherwise ``source`` calibrates it, once and for all."""

@@ -1,8 +1,8 @@
 """From the name of a device to a link with it."""
 
 from cnnc.compiler.options import Options
-from cnnc.runtime.link import StreamLink
-from cnnc.runtime.transports import SerialPort, Transport, UdpPort
+from cnnc.runtime.link import StreamLink, Transport
+from cnnc.runtime.transports import SerialPort, UdpPort
 
 
 def link_kind(device: str) -> str:

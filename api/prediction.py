@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cnnc.compiler.model import Model
-from cnnc.compiler.report import schedule_listing
 from cnnc.runtime.reference_device import ReferenceDriver
 
 
@@ -60,7 +59,7 @@ def frame_cost(model: Model, frames: Sequence[np.ndarray] = (), *, skip: bool = 
 
     link = in_and_out = options.link_seconds(sent, received, read)
     # Each step on the host may end a stage. Any more stages are for want of memory.
-    if model.schedule.paged and len(schedule_listing(model)) > len(graph.steps) + 1:
+    if model.schedule.paged and len(model.schedule.stages) > len(graph.steps) + 1:
         up = sum(map.elements for map in (graph.input, *(step.output for step in graph.steps)))
         for_host = {*graph.outputs, *(map for step in graph.steps for map in step.sources)}
         down = sum(map.elements for map in for_host)

@@ -51,7 +51,9 @@ def run_source(
         sinks: list[Callable[[Result], None]] = []
 
         def record(recorder: Recorder[Any], pick: Callable[[Result], Any]) -> None:
-            stack.callback(recorder.finish)
+            # Ctrl-C is how a live source ends.
+            ends = (None, KeyboardInterrupt) if opened.live else (None,)
+            stack.push(lambda error, *_: recorder.finish(cut_short=error not in ends))
             sinks.append(lambda result: recorder.add(pick(result)))
 
         def annotated(result: Result) -> np.ndarray:

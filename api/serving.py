@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cnnc.compiled import CompiledModel, load
 from cnnc.hw.errors import BadInput
-from cnnc.runtime.transports import Transport
+from cnnc.runtime.link import Transport
 from cnnc.sim.reference_board import ReferenceBoard
 from cnnc.sim.server import SLICE_CYCLES, Server, TerminalServer, UdpServer
 

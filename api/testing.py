@@ -26,7 +26,7 @@ def assert_bit_exact(
     """
     __tracebackhide__ = True
     with TemporaryDirectory() as scratch:
-        is_compiled = Path(model, storage.MODEL_FILE).exists()
+        is_compiled = storage.is_compiled(Path(model))
         if is_compiled and options:
             raise BadInput(f"{Path(model)} is compiled, so it takes no {', '.join(options)}")
         copy = (load(model) if is_compiled else compile(str(model), scratch, **options)).model

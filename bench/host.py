@@ -4,12 +4,14 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
 import cnnc
+from cnnc.runtime.link import StreamLink
 from cnnc.runtime.pictures import VideoFile
 
 _FRAMES, _REPLAYS = 100, 5
@@ -30,14 +32,15 @@ def _record(model: cnnc.CompiledModel, frames: list[np.ndarray]) -> list[bytes]:
 
 @_same_numbers
 def _replay(model: cnnc.CompiledModel, frames: list[np.ndarray], replies: list[bytes]) -> float:
-    with cnnc.Session(model, "sim") as session:
-        board, recorded = session.link.transport, iter(replies)
-        board.read, board.write = lambda *_: next(recorded), lambda _: None
-        results = session.stream(frames)
-        next(results)  # loads the model
-        started = time.process_time()
-        count = sum(1 for _ in results)
-        return (time.process_time() - started) / count
+    recorded, session = iter(replies), cnnc.Session(model)
+    board = SimpleNamespace(name="", shared=False, patience=(1, 1))
+    board.read, board.write = lambda *_: next(recorded), lambda _: None
+    session.link = StreamLink(board, model.model.board.engine)
+    results = session.stream(frames)
+    next(results)  # loads the model
+    started = time.process_time()
+    count = sum(1 for _ in results)
+    return (time.process_time() - started) / count
 
 
 def host_frame(corpus: Path, scratch: Path) -> Iterator[dict[str, Any]]:

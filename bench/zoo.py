@@ -26,7 +26,8 @@ from cnnc.compiler.onnx_file import (
     replace_nodes,
     start_session,
 )
-from cnnc.runtime.pictures import fit, open_pictures
+from cnnc.runtime.pictures import open_pictures
+from cnnc.runtime.stretching import fit
 
 Rows = Iterator[dict[str, Any]]
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)

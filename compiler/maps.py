@@ -81,10 +81,10 @@ class Port:
 
     def tensor(self, values: np.ndarray) -> np.ndarray:
         """The tensor in a float map."""
-        tensor = np.asarray(values.ravel()[self.view.index])
+        tensor = np.asarray(values.take(self.view.index, mode="clip"))  # quicker than checking
         if np.dtype(self.dtype).kind != "f":
             np.rint(tensor, out=tensor)
-        return tensor.astype(self.dtype)
+        return tensor.astype(self.dtype, copy=False)
 
     def values(self, tensor: np.ndarray) -> np.ndarray:
         """The float map of a tensor that covers all of it."""

@@ -73,7 +73,7 @@ class FloatModel:
         self.sample_outputs = {n: x for n, x in traced.values.items() if n in outputs}
         self.graph: Graph[FloatLayer] = simplify(graph, self.options.target.engine)
         self.twin = self.graph
-        """In float, the very layers of the model that was last made."""
+        """In float, the layers of the model that was last made."""
 
     @property
     def samples_wanted(self) -> int:

@@ -5,9 +5,10 @@ from functools import cached_property
 from cnnc.hw.config import EngineConfig
 
 from .graph import FixedLayer, Graph
-from .jobs import Job
+from .jobs import DoesNotFit, Job
 from .maps import Map
 from .placement import Placement
+from .problems import refuse
 from .slices import tile
 from .tiling import Tiler
 
@@ -22,10 +23,18 @@ class Network:
         self.config, self.graph = config, graph
         self.shapes = dict(known)
         self.tilers: list[Tiler] = []
+        problems = []
         for layer in graph.layers:
-            for tiler, own in tile(config, layer, known):
-                self.tilers.append(tiler)
-                self.shapes |= {} if own is known else own
+            try:
+                for tiler, own in tile(config, layer, known):
+                    self.tilers.append(tiler)
+                    self.shapes |= {} if own is known else own
+            except DoesNotFit as limit:
+                problems.append(
+                    f"one pixel of layer {layer.name!r} is too large for the engine: {limit}; "
+                    "use a smaller kernel, a narrower layer or a larger board"
+                )
+        refuse(problems)
         self.layers = layers = [tiler.layer for tiler in self.tilers]
         self.made = {layer.output: index for index, layer in enumerate(layers)}
         reads = [(map, index) for index, layer in enumerate(layers) for map in layer.sources]

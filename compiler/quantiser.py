@@ -158,7 +158,7 @@ def quantise(
     """``samples`` are float input maps, and ``encoding`` is how the device receives them.
 
     Only ``real`` samples, and not noise, can show that something is ``Inaccurate``. The float
-    graph that comes back has the layers of the fixed-point one, with its products spelled out.
+    graph that comes back has every map of the fixed-point one, with its products spelled out.
     """
     run, unread = _Run(graph, real=real), graph.readers()
     run.encodings[graph.input], run.floats[graph.input] = encoding, samples

@@ -65,8 +65,3 @@ def _lossiest(model: Model) -> list[int]:
         before = max(errors.get(source, 0) for source in layer.sources)
         added[index] = round(1e9 * (errors[layer.output] - before))
     return [index for index, _ in (+added).most_common(_LOSSIEST)]
-
-
-def schedule_listing(model: Model) -> list[dict[str, Any]]:
-    """For each stage, its memory map and its instructions."""
-    return model.schedule.listing()

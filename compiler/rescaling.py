@@ -1,4 +1,4 @@
-"""A layer that only rescales the model's input needs no work: the frame's bytes get a new meaning."""
+"""A layer that only rescales the input needs no work: the frame's bytes get a new meaning."""
 
 import numpy as np
 

@@ -143,7 +143,9 @@ class Planner:
                 continue
             spilled = wanted.intersection(streamed)
             read = sum(network.shapes[map].link_bytes for map in spilled if map not in network.due)
-            options = self._options(span, streamed, prices.sent * resent + prices.read * read, taken)
+            options = self._options(
+                span, streamed, prices.sent * resent + prices.read * read, taken
+            )
             yield _Way(
                 whole.intersection(span.edges),
                 frozenset(map for map in whole if network.dies[map] >= span.end),
@@ -159,13 +161,14 @@ class Planner:
         alone, counts = span.first == span.end - 1, np.array(span.counts)
         shared = [np.minimum(counts, x) for x in _FEW_TRIPS if streamed and not alone]
         trips = np.array([counts, *shared])
-        need, prices = span.inner.bytes + taken + 0 * trips, span.inner.price + price
+        need, prices = span.inner.bytes + taken, span.inner.price + price
         for map in streamed:
             need = need + span.edges[map].bytes + self._sizes[map] * (1 / trips - 1 / counts)
             prices = prices + span.edges[map].price * trips / counts
         # A lone layer on whole maps pays too, so that it has bands only if it is too tall.
         waits = (trips - (not streamed)) * (bool(streamed) or alone)
-        columns = prices + self.prices.round_trip * waits, need.astype(int), counts + 0 * trips, trips
+        prices = prices + self.prices.round_trip * waits
+        columns = np.broadcast_arrays(prices, need.astype(int), counts, trips)
         return sorted(set(zip(*(x.ravel().tolist() for x in columns), strict=True)))
 
     def _thinned(self, paths: dict[Maps, _Path]) -> dict[Maps, _Path]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import product
 
 from cnnc.hw.config import EngineConfig
-from cnnc.hw.errors import BadInput
 
 from .graph import FixedLayer
 from .jobs import DoesNotFit
@@ -37,12 +36,9 @@ def tile(config: EngineConfig, layer: FixedLayer, known: Mapping[Map, Placement]
             columns = ceil_div(columns, 2)
         try:
             return list(_slices(config, layer, columns, channels))
-        except DoesNotFit as limit:
+        except DoesNotFit:
             if columns == 1 and channels <= min(sizes, default=channels):
-                raise BadInput(
-                    f"one pixel of layer {layer.name!r} is too large for the engine: {limit}; "
-                    "use a smaller kernel or a narrower layer"
-                ) from None
+                raise
 
 
 def _checked(config: EngineConfig, layer: FixedLayer, known: Mapping[Map, Placement]) -> Tiled:

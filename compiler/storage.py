@@ -53,6 +53,14 @@ def dump(model: Model) -> bytes:
     return file.getvalue()
 
 
+def is_compiled(folder: Path) -> bool:
+    """Whether cnnc wrote the folder's model file, even one that was damaged since."""
+    if not (folder / MODEL_FILE).is_file():
+        return False
+    with (folder / MODEL_FILE).open("rb") as file:
+        return b"header.npy" in file.read(64)  # the first name in the archive
+
+
 def _whole(layer: FixedLayer) -> bool:
     by_channel = (layer.bias, layer.mantissa, layer.shift, layer.weights[0])
     return {len(values) for values in by_channel} == {layer.output.channels}

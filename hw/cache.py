@@ -1,5 +1,6 @@
 """Simulators, bitstreams and tools that are slow to make are made once."""
 
+import logging
 import os
 import shutil
 from collections.abc import Callable
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
+
+log = logging.getLogger(__name__)
 
 
 def cache_root() -> Path:
@@ -21,6 +24,9 @@ def cached(name: str, make: Callable[[Path], None]) -> Path:
     folder = cache_root() / name
     folder.parent.mkdir(parents=True, exist_ok=True)
     complete = folder / ".complete"
+    if complete.exists():
+        return folder
+    log.info("making %s, or waiting for another command that does", name)
     with FileLock(folder.parent / f"{folder.name}.lock"):
         if not complete.exists():
             shutil.rmtree(folder, ignore_errors=True)

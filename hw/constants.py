@@ -5,11 +5,10 @@ routing them takes as long as routing everything else.
 """
 
 import re
-from itertools import count
 from typing import Any
 
 _WIRED = {
-    "CCU2C": "CIN|C[01]",
+    "CCU2C": "CIN",
     "TRELLIS_DPR16X4": "[RW]AD|WRE",
     "MULT18X18D": "CE0|RST0|SIGNED[AB]|SOURCE[AB]",
 }
@@ -18,23 +17,24 @@ _WIRED = {
 
 def localise_constants(module: dict[str, Any]) -> None:
     """Rewrites a Yosys netlist, in which a bit is a net's number, or "0" or "1"."""
-    nets = (bit for net in module["netnames"].values() for bit in net["bits"])
-    unused = count(1 + max(bit for bit in nets if isinstance(bit, int)))
-    for name, cell in list(module["cells"].items()):
-        pins, sources = cell["connections"], {}
-        for pin, bits in pins.items():
-            if not re.fullmatch(_WIRED.get(cell["type"], ""), pin):
-                continue
-            # nextpnr folds a carry cell's constant C into its table if D is high.
-            if pin in ("C0", "C1") and (bits == ["1"] or pins[f"D{pin[1]}"] == ["1"]):
-                continue
-            for level in sorted({"0", "1"}.intersection(bits).difference(sources)):
-                sources[level] = next(unused)
-            pins[pin] = [sources.get(bit, bit) for bit in bits]
-        for level, net in sorted(sources.items()):
+    bits = (bit for net in module["netnames"].values() for bit in net["bits"])
+    unused = 1 + max(bit for bit in bits if isinstance(bit, int))
+    for index, (name, cell) in enumerate(list(module["cells"].items())):
+        pins = cell["connections"]
+        wired = [pin for pin in pins if _needs_wire(cell["type"], pin, pins)]
+        for level in sorted({"0", "1"} & {bit for pin in wired for bit in pins[pin]}):
+            net = unused + 2 * index + int(level)
+            pins |= {pin: [net if bit == level else bit for bit in pins[pin]] for pin in wired}
             module["cells"][f"{name}$constant{level}"] = {
                 "type": "LUT4",
                 "parameters": {"INIT": level * 16},
                 "port_directions": {"Z": "output"},
                 "connections": {"Z": [net]},
             }
+
+
+def _needs_wire(kind: str, pin: str, pins: dict[str, list[Any]]) -> bool:
+    # nextpnr folds a carry cell's constant C into its table, if it or its D is high.
+    if kind == "CCU2C" and pin in ("C0", "C1"):
+        return ["1"] not in (pins[pin], pins[f"D{pin[1]}"])
+    return bool(re.fullmatch(_WIRED.get(kind, ""), pin))

@@ -24,6 +24,8 @@ class HeadDecoder:
 
     def __init__(self, detection: Detection, input: Map, floor: float = 0) -> None:
         self.heads, self.input, self.floor = detection.heads, input, floor
+        with np.errstate(divide="ignore"):
+            self._least_logit = float(np.log(floor) - np.log1p(-floor))
 
     def __call__(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([self._decode(head, outputs) for head in self.heads])
@@ -61,19 +63,19 @@ class HeadDecoder:
             if grid.shape[3] > 5:
                 scores = scores * _sigmoid(grid[..., 5 + head.class_index])
             row, column, anchor = chosen = (scores >= self.floor).nonzero()
-            values = grid[chosen]
+            scores, values = scores[chosen], grid[chosen]
             shift, base = _sigmoid(values[:, :2]), np.array(head.anchors)[anchor]
         else:
             score, *box = (head.channels.index(role) for role in ROLES)
             offsets = np.array(head.offsets or [0] * len(head.channels), np.float32)
-            scores = _sigmoid(grid[..., score] + offsets[score])
-            is_open = grid[..., score] > 0 if head.gated else True
-            row, column, _ = chosen = ((scores >= self.floor) & is_open).nonzero()
-            values = grid[chosen][:, box] + offsets[box]
+            least = max(self._least_logit - float(offsets[score]), 0 if head.gated else -np.inf)
+            row, column = np.divmod(np.flatnonzero(grid[:, :, 0, score] > least), grid.shape[1])
+            cells = grid[row, column, 0, : len(offsets)] + offsets
+            scores, values = _sigmoid(cells[:, score]), cells[:, box]
             shift, base = values[:, :2] + 0.5, stride
         centres = (np.array([column, row]).T + shift) * stride
         sizes = base * np.exp(np.minimum(values[:, 2:4], 10))
-        return np.concatenate([centres - sizes / 2, sizes, scores[chosen][:, None]], axis=1)
+        return np.concatenate([centres - sizes / 2, sizes, scores[:, None]], axis=1)
 
 
 def in_picture(boxes: np.ndarray, seen: tuple[int, int], picture: tuple[int, int]) -> np.ndarray:

@@ -67,11 +67,15 @@ class VideoRecorder(Recorder[np.ndarray]):
 
     def _write(self, draft: Path) -> None:
         self._writer.release()
+        # OpenCV reports no failure to write, so the packets are counted.
+        packets = cv2.VideoCapture(str(self._file), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
+        if sum(1 for _ in iter(packets.grab, False)) < self.frames:
+            raise BadInput(f"cannot write all of {self.path}; is the disk full?")
         shutil.move(self._file, draft)
 
-    def finish(self) -> None:
+    def finish(self, *, cut_short: bool) -> None:
         with self._folder:
-            super().finish()
+            super().finish(cut_short=cut_short)
 
 
 class Window:

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
+from typing import Protocol
 
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.errors import CheckFailed
@@ -13,7 +14,6 @@ from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import FREE, ID_BYTES, Op, Status
 
 from .packets import ABORT, END, Reply, Request, decode_reply
-from .transports import Transport
 from .window import SendWindow
 
 _NOISE_BYTES, _NOISE_SECONDS = 1 << 16, 0.4
@@ -26,6 +26,24 @@ _SILENCES_TO_ABORT = 4
 _PROBE = Request(Op.PROBE)
 
 log = logging.getLogger(__name__)
+
+
+class Transport(Protocol):
+    name: str
+    remedy: str
+    """What to do if the board is silent."""
+    shared: bool
+    """Whether another host could be using the board."""
+    patience: tuple[int, int]
+    """How many silences in a row to bear: before the board's first reply, and after it."""
+
+    def write(self, data: bytes) -> None:
+        """Takes whole framed packets."""
+
+    def read(self, busy_cycles: int, silences: int) -> bytes:
+        """Some bytes, or none after a wait that grows with the silences so far."""
+
+    def close(self) -> None: ...
 
 
 class LinkError(CheckFailed):

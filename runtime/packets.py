@@ -3,6 +3,7 @@
 import re
 import struct
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,6 +67,19 @@ class Reply(NamedTuple):
         """As the board frames it, with runs of zeros cut short."""
         framed = frame(REPLY_STRUCT.pack(*self[:3]) + self.body)
         return _ZEROS.sub(lambda run: _ESCAPE + bytes([len(run[1])]) + run[2], framed)
+
+
+def block_rows(request: Request) -> Iterator[tuple[slice, bytes]]:
+    """Where each row of a read or a write lies, with a write's data."""
+    corner, body, at = request.address, request.body, 0
+    while at + BLOCK_STRUCT.size <= len(body):
+        skip, width = BLOCK_STRUCT.unpack_from(body, at)
+        corner, at = corner + skip, at + BLOCK_STRUCT.size
+        for start in (corner + row * request.pitch for row in range(request.count)):
+            yield (
+                slice(start, start + width),
+                body[at : (at := at + width * (request.op != Op.READ))],
+            )
 
 
 def _crc(packet: bytes) -> bytes:

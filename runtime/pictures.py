@@ -11,7 +11,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from cnnc.compiler.maps import Map
 from cnnc.hw.errors import BadInput
 
 from .sources import Source
@@ -34,28 +33,6 @@ _LIVE_TIMEOUT_MS = 10_000
 # Failures are reported here, by name. The libraries' own lines would only bury that.
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-
-
-def fit(picture: np.ndarray, map: Map, *, bgr: bool) -> np.ndarray:
-    """An RGB or grey picture stretched to the map, with the map's channels."""
-    if picture.shape[2:] == (3,) and map.channels == 1:
-        picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
-    if picture.shape[:2] != map.size:
-        picture = _resized(picture, *map.size)
-    channels = picture.reshape(*map.size, -1)[:, :, :: -1 if bgr else 1]
-    if channels.shape != map.shape:
-        channels = np.broadcast_to(channels, map.shape)
-    return np.ascontiguousarray(channels)
-
-
-def _resized(picture: np.ndarray, height: int, width: int) -> np.ndarray:
-    """OpenCV shrinks by a fraction faster if four strips of a grey picture pose as channels."""
-    rows, columns = picture.shape[:2]
-    shrinks = rows > height and columns > width and (rows % height or columns % width)
-    if picture.ndim > 2 or not shrinks or rows % 4 or height % 4:
-        return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
-    strips = cv2.merge(list(picture.reshape(4, -1, columns)))
-    return np.concatenate(cv2.split(_resized(strips, height // 4, width)))
 
 
 class Images(Source):
@@ -120,7 +97,7 @@ class VideoFile(Source):
 class Live(Source):
     """A camera or a stream. Only its newest frame is kept, so a slow reader builds no backlog."""
 
-    pictures = video = True
+    pictures = video = live = True
 
     def __init__(self, name: str) -> None:
         if name.isdecimal():

@@ -1,6 +1,7 @@
 """Result files that grow on disk frame by frame, so that memory stays flat."""
 
 import json
+import logging
 import shutil
 import tempfile
 import zipfile
@@ -18,6 +19,8 @@ from .tensors import join_samples
 
 T = TypeVar("T")
 
+log = logging.getLogger(__name__)
+
 
 class Recorder(Generic[T]):
     """Takes one item a frame. ``finish`` puts the file in place, if there was any frame."""
@@ -32,10 +35,19 @@ class Recorder(Generic[T]):
             self._add(item)
         self.frames += 1
 
-    def finish(self) -> None:
-        if self.frames:
-            with replacing(self.path) as draft:
-                self._write(draft)
+    def finish(self, *, cut_short: bool) -> None:
+        """A run that was ``cut_short`` replaces no earlier file."""
+        if not self.frames:
+            return
+        path, stem = self.path, self.path.stem
+        while cut_short and path.exists():
+            path = path.with_stem(stem := f"{stem}.partial")
+        with replacing(path) as draft:
+            self._write(draft)
+        if path != self.path:
+            log.warning(
+                "%s is as it was; this run's %d frames are in %s", self.path, self.frames, path
+            )
 
     def _add(self, item: T) -> None:
         raise NotImplementedError

@@ -16,11 +16,11 @@ from cnnc.hw.protocol import COUNTER_BYTES, Op, Status
 
 from .driver import Answer, Driver
 from .link import Link
-from .packets import BLOCK_STRUCT, Reply, Request
+from .packets import Reply, Request, block_rows
 from .updates import Work
 
 
-class _Rehearsal(Link):
+class Rehearsal(Link):
     """Sends nothing. It counts the bytes of each request, and of the reply that it is due."""
 
     name = "the reference"
@@ -40,7 +40,8 @@ class _Rehearsal(Link):
         for request in requests:
             self._encode(request, self._number)
             self._number += 1
-            reply = self._read(request) if request.op == Op.READ else b""
+            rows = block_rows(request) if request.op == Op.READ else ()
+            reply = b"".join(self.memory.data[place] for place, _ in rows)
             if request.op == Op.RUN:
                 reply = request.cycles.to_bytes(COUNTER_BYTES, "little")
             self.bytes_received += len(Reply(Status.DONE, self._tag, self._number, reply).encode())
@@ -48,20 +49,12 @@ class _Rehearsal(Link):
             replies.append(reply)
         return replies
 
-    def _read(self, request: Request) -> bytes:
-        corner, rows = request.address, []
-        for skip, width in BLOCK_STRUCT.iter_unpack(request.body):
-            corner += skip
-            starts = range(corner, corner + request.count * request.pitch, request.pitch)
-            rows += [self.memory[start : start + width] for start in starts]
-        return b"".join(map(bytes, rows))
-
 
 class ReferenceDriver(Driver):
     """Answers with a full run of the reference. The schedule only yields the bytes and cycles."""
 
     def __init__(self, graph: Graph[FixedLayer], schedule: Schedule) -> None:
-        self._rehearsal = _Rehearsal(schedule.config)
+        self._rehearsal = Rehearsal(schedule.config)
         super().__init__(schedule, self._rehearsal)
         self._reference = Reference(graph)
         self._maps: dict[Map, np.ndarray] = {}
@@ -75,8 +68,6 @@ class ReferenceDriver(Driver):
     ) -> tuple[int, list[np.ndarray]]:
         for part in (read.placement for read in work.reads):
             data = part.to_planes(self._maps[part.region.map][part.index])
-            strides = part.plane_pitch, part.row_pitch, 1
-            np.ndarray(data.shape, np.uint8, self._rehearsal.memory, part.address, strides)[:] = (
-                data
-            )
+            memory, strides = self._rehearsal.memory, (part.plane_pitch, part.row_pitch, 1)
+            np.ndarray(data.shape, np.uint8, memory, part.address, strides)[:] = data
         return super().execute(stage, work, planes)

@@ -54,7 +54,7 @@ def _require_scaling(source: Source, options: Options) -> None:
 
 
 def pixel_map(picture: np.ndarray, map: Map, options: Options) -> np.ndarray:
-    from .pictures import fit  # OpenCV is slow to import
+    from .stretching import fit  # OpenCV is slow to import
 
     return fit(picture, map, bgr=options.bgr)
 

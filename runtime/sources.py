@@ -28,6 +28,7 @@ class Source:
     """Samples are RGB or grey bytes of any size, and not tensors."""
     video = False
     """Each sample follows on from the one before."""
+    live = False
 
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError

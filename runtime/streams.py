@@ -6,28 +6,21 @@ import numpy as np
 
 from cnnc.compiler.model import Model
 from cnnc.compiler.schedule import Schedule
-from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import FREE, Op
 
 from .driver import Driver
-from .link import Link
 from .packets import Request
+from .reference_device import Rehearsal
 
 
-class _Recorder(Link):
-    name = "the recorder"
-
+class _Recorder(Rehearsal):
     def __init__(self, schedule: Schedule) -> None:
-        super().__init__()
-        self._engine_id = engine_id(schedule.config)
+        super().__init__(schedule.config)
         self.requests: list[Request] = []
-
-    def hello(self, busy_cycles: int) -> str:
-        return self._engine_id
 
     def exchange(self, requests: Sequence[Request]) -> list[bytes]:
         self.requests += requests
-        return [bytes(request.reply_bytes) for request in requests]
+        return super().exchange(requests)
 
 
 def request_streams(schedule: Schedule, frame: np.ndarray) -> tuple[bytes, bytes]:

@@ -5,7 +5,6 @@ import errno
 import select
 import socket
 import time
-from typing import Protocol
 from urllib.parse import urlsplit
 
 import serial
@@ -27,24 +26,6 @@ _REMEDIES = {
     errno.EACCES: "permission denied; add yourself to the port's group, often dialout",
     errno.EAGAIN: "another program is using it; close that first",
 }
-
-
-class Transport(Protocol):
-    name: str
-    remedy: str
-    """What to do if the board is silent."""
-    shared: bool
-    """Whether another host could be using the board."""
-    patience: tuple[int, int]
-    """How many silences in a row to bear: before the board's first reply, and after it."""
-
-    def write(self, data: bytes) -> None:
-        """Takes whole framed packets."""
-
-    def read(self, busy_cycles: int, silences: int) -> bytes:
-        """Some bytes, or none after a wait that grows with the silences so far."""
-
-    def close(self) -> None: ...
 
 
 def _wait(busy_seconds: float, silences: int) -> float:

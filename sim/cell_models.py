@@ -107,14 +107,14 @@ def _block_ram(instance: Instance) -> Module:
     return m
 
 
-_MODELS = {"MULT18X18D": _multiplier, "DP16KD": _block_ram}
+MODELS = {"MULT18X18D": _multiplier, "DP16KD": _block_ram}
 
 
 def with_models(design: Any, platform: Platform) -> Fragment:
     """The design as it is built for ``platform``, with a model in place of each such instance."""
     fragment = Fragment.get(design, platform)
     for index, (child, *rest) in enumerate(fragment.subfragments):
-        if isinstance(child, Instance) and child.type in _MODELS:
-            child = _MODELS[child.type](child)
+        if isinstance(child, Instance) and child.type in MODELS:
+            child = MODELS[child.type](child)
         fragment.subfragments[index] = (with_models(child, platform), *rest)
     return fragment

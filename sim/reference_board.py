@@ -3,7 +3,7 @@
 from cnnc.hw.config import EngineConfig
 from cnnc.hw.identity import engine_id
 from cnnc.hw.protocol import COUNTER_BYTES, FREE, Op, Status
-from cnnc.runtime.packets import BLOCK_STRUCT, END, REQUEST_STRUCT, Reply, unframe
+from cnnc.runtime.packets import END, REQUEST_STRUCT, Reply, Request, block_rows, unframe
 
 from .interpreter import Interpreter
 
@@ -55,19 +55,15 @@ class ReferenceBoard:
             self._engine.run(address, count if op == Op.RUN else 0)
             body = bytes(COUNTER_BYTES)
         else:
-            body = self._move(op, address, count, pitch, packet[REQUEST_STRUCT.size :])
+            body = self._move(Request(op, address, count, pitch, packet[REQUEST_STRUCT.size :]))
         return Reply(Status.DONE if obeyed else Status.REFUSED, tag, self._expected, body)
 
-    def _move(self, op: int, corner: int, count: int, pitch: int, blocks: bytes) -> bytes:
+    def _move(self, request: Request) -> bytes:
         engine = self._engine
         places = {Op.WRITE_PROGRAM: engine.program, Op.WRITE_TABLES: engine.tables}
-        memory, rows, at = places.get(Op(op), engine.memory).data, [], 0
-        while at + BLOCK_STRUCT.size <= len(blocks):
-            skip, width = BLOCK_STRUCT.unpack_from(blocks, at)
-            corner, at = corner + skip, at + BLOCK_STRUCT.size
-            for start in (corner + row * pitch for row in range(count)):
-                if op == Op.READ:
-                    rows.append(bytes(memory[start : start + width]))
-                else:
-                    memory[start : start + width] = blocks[at : (at := at + width)]
-        return b"".join(rows)
+        memory = places.get(request.op, engine.memory).data
+        if request.op == Op.READ:
+            return b"".join(memory[place] for place, _ in block_rows(request))
+        for place, data in block_rows(request):
+            memory[place] = data
+        return b""

@@ -10,7 +10,7 @@ from typing import Self
 
 from cnnc.hw.errors import BadInput
 from cnnc.hw.protocol import DATAGRAM_BYTES
-from cnnc.runtime.transports import Transport
+from cnnc.runtime.link import Transport
 
 SLICE_CYCLES = 2000
 """How long a simulator should run between looks at the port."""

@@ -1,7 +1,6 @@
-"""Runs the pin bench, for the tests and for the benchmark."""
+"""Runs cocotb benches, for the tests and for the benchmark."""
 
 import json
-from pathlib import Path
 
 from cocotb_tools.check_results import get_results
 
@@ -9,12 +8,16 @@ from cnnc.sim import verilator
 from cnnc.sim.pins import pin_simulator
 
 
-def through_the_pins(compiled, link, netlist=False):
-    options, folder = compiled.model.options, compiled.path
-    built = pin_simulator(options.target, options.connection, netlist=netlist)
-    log, results, figures = (folder / name for name in ("log", "results.xml", "figures.json"))
-    env = {"MODEL": str(folder), "LINK": link, "FIGURES": str(figures)}
+def run_bench(built, bench, folder, **env):
+    """The bench finds the compiled model in ``folder``, and must pass."""
+    log, results, env = folder / "log", folder / "results.xml", env | {"MODEL": str(folder)}
     with log.open("wb") as output:
-        verilator.start(built, "pin_bench", output=output, results=results, seed=1, env=env).wait()
+        verilator.start(built, bench, output=output, results=results, seed=1, env=env).wait()
     assert results.exists() and get_results(results) == (1, 0), log.read_text()[-6000:]
-    return json.loads(Path(figures).read_text())
+
+
+def through_the_pins(compiled, link, netlist=False):
+    options, figures = compiled.model.options, compiled.path / "figures.json"
+    built = pin_simulator(options.target, options.connection, netlist=netlist)
+    run_bench(built, "pin_bench", compiled.path, LINK=link, FIGURES=str(figures))
+    return json.loads(figures.read_text())

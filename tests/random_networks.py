@@ -214,7 +214,9 @@ class Grower:
     def join(self, x, shape):
         earlier = [name for name, values in self.tensors.items() if values.shape[2:] == shape[1:]]
         parts = [x, self.same_size(x, shape, self.pick(CHANNELS)), self.pick(earlier)]
-        return self.node("Concat", *self.random.permutation(parts).tolist()[: self.pick((2, 3))], axis=1)
+        return self.node(
+            "Concat", *self.random.permutation(parts).tolist()[: self.pick((2, 3))], axis=1
+        )
 
     def take(self, x, shape):
         first = self.pick(range(shape[0]))

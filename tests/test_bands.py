@@ -70,6 +70,16 @@ def test_a_frame_and_outputs_larger_than_the_memory_stream_through_it(compiled, 
     assert_exact(graph, driver)
 
 
+def test_several_bands_share_an_exchange_with_the_host(compiled, cramped):
+    net = Net(3, 96, 41)
+    x = net.conv(net.conv("x", 3, 40, then="Relu", **SAME), 40, 40, group=40, then="Relu", **SAME)
+    graph = graph_of(compiled, net.model(net.conv(x, 40, 2, (1, 1))))
+    driver = cramped(graph, SMALL, 3 * SMALL.segment_bytes)
+    (run,) = driver.schedule.layout.runs
+    assert 1 < len(driver.schedule.stages) == run.trips < run.bands
+    assert_exact(graph, driver)
+
+
 def test_early_maps_share_a_segment_with_late_weights(compiled, cramped):
     net = Net(1, 35, 39)
     x = net.conv(net.conv("x", 1, 16, then="Relu", **SAME), 16, 24, strides=[9, 9], then="Relu")
@@ -120,10 +130,10 @@ def test_maps_beyond_the_instructions_fields_are_cut_up(compiled, rtl):
         assert_exact(graph, rtl(graph, SMALL))
 
 
-def test_a_pixel_larger_than_the_memory_is_refused(compiled):
+def test_each_layer_with_a_pixel_larger_than_the_memory_is_refused(compiled):
     net = Net(600, 3, 3)
-    graph = graph_of(compiled, net.model(net.conv("x", 600, 5)))
-    with pytest.raises(BadInput, match="layer 'conv0' is too large"):
+    graph = graph_of(compiled, net.model(net.conv("x", 600, 5), net.conv("x", 600, 6)))
+    with pytest.raises(BadInput, match=r"'conv0' is too large.*\n.*'conv1' is too large"):
         schedule(replace(SMALL, segments=2), graph)
 
 

@@ -9,8 +9,8 @@ import pytest
 from amaranth_boards.ecpix5 import ECPIX585Platform
 from amaranth_boards.icebreaker import ICEBreakerPlatform
 from amaranth_boards.ulx3s import ULX3S_85F_Platform
-from cocotb_tools.check_results import get_results
 from networks import SAME, Net, inputs_for, lenet
+from pins import run_bench
 
 import cnnc
 from cnnc.hw import generic
@@ -114,12 +114,7 @@ def test_the_generic_engine_is_bit_exact_on_axi_streams(portable, tmp_path):
     folder, verilog = portable
     (tmp_path / "top.v").write_text(verilog.read_text().replace(generic.MODULE, verilator.TOP))
     verilator.build(tmp_path, ["aclk", "aresetn", "*_axis_*"])
-    log, results, env = tmp_path / "log", tmp_path / "results.xml", {"MODEL": str(folder)}
-    with log.open("wb") as output:
-        verilator.start(
-            tmp_path, "axi_bench", output=output, results=results, seed=1, env=env
-        ).wait()
-    assert get_results(results) == (1, 0), log.read_text()
+    run_bench(tmp_path, "axi_bench", folder)
 
 
 def test_yosys_infers_xilinx_dsps_and_block_ram(portable, tmp_path):

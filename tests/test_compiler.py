@@ -107,6 +107,59 @@ def test_a_quantised_model_keeps_its_scales_and_needs_no_samples(dtype, compiled
     assert abs(steps).max() <= 1 and np.mean(steps == 0) > 0.97
 
 
+def test_copies_between_equal_scales_take_no_layer(compiled):
+    net = Net(3, 9, 12)
+
+    def stated(x):
+        grid = (0.02, np.uint8(90))
+        return net.node("DequantizeLinear", net.node("QuantizeLinear", x, *grid), *grid)
+
+    x = stated(net.node("Pad", stated("x"), [0, 0, 1, 1, 0, 0, 1, 1]))
+    x = stated(net.conv(x, 3, 4))
+    model = net.model(stated(net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])))
+    result, inputs = compiled(model, calib=None), inputs_for(model, 4)
+    assert len(result.report["layers"]) == 1 and result.report["calibrated"]
+    assert abs(run(result, inputs)[0] - float_outputs(model, inputs)[0]).max() < 0.041
+
+
+def test_a_model_that_scales_its_own_pixels_does_so_for_nothing(compiled):
+    net = Net(3, 9, 12)
+    x = net.node("Sub", "x", np.reshape([200.0, 120, 30], (3, 1, 1)))
+    model = net.model(net.conv(net.node("Div", x, 58.0), 3, 4, **SAME))
+    pixels = np.random.default_rng(0).integers(256, size=(16, 3, 9, 12)).astype(np.float32)
+    result = compiled(model, std=1, calib=pixels)
+    assert [layer["operators"] for layer in result.report["layers"]] == [["Conv"]]
+    assert snr_db(float_outputs(model, pixels)[0], run(result, pixels)[0]) > 42
+
+
+@pytest.mark.parametrize(("middle", "layers"), [(12, 1), (2, 2)])
+def test_a_linear_layer_joins_a_1x1_one_unless_that_is_more_work(middle, layers, compiled):
+    net = Net(5, 9, 12)
+    x = net.conv("x", 5, middle, strides=[2, 1], **SAME)
+    model = net.model(net.conv(x, middle, 7, (1, 1), then="Relu"))
+    result, inputs = compiled(model), inputs_for(model, 4, seed=1)
+    assert len(result.report["layers"]) == layers
+    assert result.report["device_macs"] == result.report["macs"]
+    assert snr_db(float_outputs(model, inputs)[0], run(result, inputs)[0]) > 35
+
+
+def test_scores_that_only_the_host_reads_keep_more_than_eight_bits(compiled):
+    net = Net(3, 9, 12)
+    scores = net.node("Sigmoid", net.conv("x", 3, 2))
+    assert not compiled(net.model(scores)).report["host_ops"]
+    model = net.model(net.node("Softmax", scores, axis=1))
+    assert compiled(model).report["host_ops"] == ["Sigmoid", "Softmax"]
+
+
+@pytest.mark.parametrize("bias", [0.0, -25.0])
+def test_a_table_keeps_results_that_are_constant_or_tiny(bias, compiled):
+    net = Net(2, 5, 7)
+    x = net.node("Conv", "x", net.normal(3, 2, 1, 1) * bias / 99, np.full(3, bias))
+    model = net.model(net.node("Softplus", x))
+    inputs = inputs_for(model, 4)
+    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 35
+
+
 def test_a_sum_too_long_for_the_chip_is_split(compiled):
     net = Net(40, 21, 23)
     model = net.model(net.dense(net.node("Flatten", "x"), 40 * 21 * 23, 6))

@@ -16,7 +16,7 @@ from cnnc.compiler.heads import parse_detection
 from cnnc.compiler.maps import Map
 from cnnc.runtime.detection import HeadDecoder
 from cnnc.runtime.metrics import average_precision, top1
-from cnnc.runtime.pictures import fit
+from cnnc.runtime.stretching import fit
 
 HEAD = "score = 0.6\n[[heads]]\nstride = 8\n"
 
@@ -202,8 +202,9 @@ def test_an_empty_cell_in_the_labels_is_refused(square_finder, cli, tmp_path):
     assert outcome.status == 2 and "line 2 of gt.txt" in outcome.report["error"]
 
 
-@pytest.mark.parametrize("size", [(576, 768), (100, 77), (120, 160), (41, 90), (20, 30)])
-def test_a_grey_picture_is_fitted_just_as_opencv_would(size):
+@pytest.mark.parametrize("size", [(576, 768), (100, 77), (120, 160), (41, 90), (54, 72), (20, 30)])
+def test_a_grey_picture_is_fitted_by_area(size):
     picture = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
-    wanted = cv2.resize(picture, (32, 24), interpolation=cv2.INTER_AREA)
-    np.testing.assert_array_equal(fit(picture, Map("x", 24, 32, 1), bgr=False)[..., 0], wanted)
+    wanted = cv2.resize(picture.astype(np.float32), (32, 24), interpolation=cv2.INTER_AREA)
+    got = fit(picture, Map("x", 24, 32, 1), bgr=False)[..., 0]
+    assert abs(got - wanted).max() < (0.501 if size > (24, 32) else 1)

@@ -38,3 +38,11 @@ def test_the_icebreakers_netlist_is_bit_exact(compiled):
     model = compiled(signal(), board="icebreaker")
     figures = through_the_pins(model, "uart", netlist=True)
     assert figures["cycles"] == model.report["cycles"]
+
+
+@pytest.mark.fuzz
+def test_an_ecp5s_netlist_is_bit_exact(shrunken, compiled):
+    """The flow recodes state machines and rewires constants, which the RTL knows nothing of."""
+    model = compiled(signal(), board=shrunken("ecpix5-85f"), link="uart", baud=12_000_000)
+    figures = through_the_pins(model, "uart", netlist=True)
+    assert figures["cycles"] == model.report["cycles"]

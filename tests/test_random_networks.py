@@ -66,7 +66,7 @@ def noisy_outputs(case):
 
 
 def rms(values):
-    return np.sqrt(np.square(values, dtype=float).mean())
+    return np.sqrt(np.nanmean(np.square(values, dtype=float)))
 
 
 @st.composite
@@ -121,7 +121,7 @@ def test_the_reference_tracks_onnxruntime_and_the_schedule_equals_it(case, board
         outputs = cnnc.Session(model).run(None, {"x": case.inputs})
     wanted, noisy = float_outputs(case.model, case.inputs), noisy_outputs(case)
     for got, exact, rough in zip(outputs, wanted, noisy, strict=True):
-        assert got.shape == exact.shape
+        assert got.shape == exact.shape and np.isfinite(got).all()
         assert rms(got - exact) <= 4 * rms(rough - exact) if exact.any() else rms(got) < 1e-4
 
     graph, config = model.model.quantised.graph, BOARDS[board].engine

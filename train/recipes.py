@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cnnc.compiler.maps import Map
-from cnnc.runtime import pictures
+from cnnc.runtime import stretching
 
 from .augment import Collages
 from .checks import read_picture
@@ -54,7 +54,7 @@ def learn(
 def _classify(net: Network, examples: Sequence[Example], steps: int | None) -> None:
     channels, height, width = net.design.shape
     map = Map("image", height, width, channels)
-    images = np.array([pictures.fit(read_picture(x), map, bgr=False) for x in examples])
+    images = np.array([stretching.fit(read_picture(x), map, bgr=False) for x in examples])
     pixels = torch.from_numpy(images).permute(0, 3, 1, 2)
     labels = torch.tensor([example.label for example in examples])
     odds = labels.bincount()[labels] ** -0.5

@@ -4,7 +4,7 @@ from amaranth.hdl import Cat, Module, Mux
 from amaranth.lib.data import StructLayout
 from amaranth.utils import exact_log2
 
-from ..cells.pipeline import BROADCAST_LATENCY, Value, broadcast, delay, register, select
+from ..cells.pipeline import BROADCAST_LATENCY, Value, broadcast, delay, history, register, select
 from ..isa import BYTE_ADDRESS
 from .memory import BankedMemory
 
@@ -48,7 +48,7 @@ def share_write_port(
     low = exact_log2(lanes)
     access = register(m, access)
     copies = broadcast(m, Cat(access.data, access.memory), lanes, share=2)
-    late = delay(m, access, BROADCAST_LATENCY)
+    late = history(m, access, BROADCAST_LATENCY, keep=True)[-1]
     columns = Cat(writes | (late.memory & (late.address[:low] == i)) for i in range(lanes))
     m.d.comb += [
         memory.write_word.eq(register(m, Mux(late.memory, late.address[low:], target))),

@@ -50,7 +50,8 @@ class Sequencer(wiring.Component):
     def elaborate(self, platform: Platform | None) -> Module:
         m = Module()
         step_token, header_token, batch_token = Signal(), Signal(), Signal()
-        in_step = history(m, step_token, max(BATCH_SIZES.stop, _SETTLED + self.lanes))
+        # Each lane delays the same token, and synthesis would share a register across the chip.
+        in_step = history(m, step_token, max(BATCH_SIZES.stop, _SETTLED + self.lanes), keep=True)
         in_header = history(m, header_token, _SETTLED + HEADER_WORDS)
 
         step, batch = Signal(STEP, reset_less=True), Signal(BATCH, reset_less=True)
@@ -118,12 +119,12 @@ class Sequencer(wiring.Component):
     ) -> Value:
         """Each sum reads the group's weights from their start; the next header follows them."""
         row, group_start = (Signal(WORD_ADDRESS, reset_less=True) for _ in range(2))
-        first, last = in_step[_SETTLED - 1], in_step[_SETTLED + self.lanes - 2]
+        first, last = in_step[_SETTLED - 1], in_step[_SETTLED + self.lanes - 1]
         loading = Signal()
-        with m.If(first | register(m, last)):
+        with m.If(first | last):
             m.d.sync += loading.eq(first & ~self.instruction.diagonal)
         # A diagonal step has one word, which every column loads.
-        with m.If(header | loading | register(m, last)):
+        with m.If(header | loading | last):
             m.d.sync += row.eq(row + 1)
         with m.If(register(m, in_step[_SETTLED - 2] & self.next_step.opens)):
             m.d.sync += row.eq(group_start)
