@@ -1,10 +1,6 @@
 """Figures for ``cnnc explore`` and ``cnnc train``."""
 
 import json
-import resource
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,22 +8,11 @@ from typing import Any
 import cv2
 import numpy as np
 from corpus import CLASSIFIERS, labelled_set
+from timing import timed
 
 import cnnc
 
 Rows = Iterator[dict[str, Any]]
-
-
-def _command(*words: object) -> tuple[dict[str, Any], dict[str, float]]:
-    """Its report, and how long it took."""
-
-    def cpu() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    started, used = time.perf_counter(), cpu()
-    command = [sys.executable, "-m", "cnnc.cli.main", *map(str, words), "--json"]
-    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return report, {"seconds": time.perf_counter() - started, "cpu seconds": cpu() - used}
 
 
 def explore(corpus: Path, scratch: Path) -> Rows:
@@ -38,7 +23,7 @@ def explore(corpus: Path, scratch: Path) -> Rows:
         else:
             path = corpus / "models" / f"{name}.onnx"
             calib = source = labelled_set(corpus, name)[0][:64]
-        report, times = _command("explore", path)
+        report, times = timed("explore", path)
         yield {"model": name, **times}
         for row in report["boards"]:
             model = cnnc.compile(path, scratch / name, board=row["board"], calib=calib)
@@ -50,7 +35,7 @@ def explore(corpus: Path, scratch: Path) -> Rows:
 
 def training(corpus: Path, scratch: Path) -> Rows:
     def row(data: Path, source: Path, *words: object) -> dict[str, Any]:
-        report, times = _command("train", data, "-o", data.with_suffix(".onnx"), *words)
+        report, times = timed("train", data, "-o", data.with_suffix(".onnx"), *words)
         keys = ("board", "input_shape", "macs", "fps", "float", "fixed", "fixed_interval")
         scores = {key: report.get(key) for key in (*keys, "bundled", "samples")}
         mismatches = cnnc.simulate(report["folder"], source).mismatches

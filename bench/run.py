@@ -2,10 +2,7 @@
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +14,8 @@ import onnx
 import zoo
 from corpus import CLASSIFIERS, DETECTORS, OTHERS, float_classes, inria_test_labels, labelled_set
 from host import host_frame
+from scaling import scaling
+from timing import timed
 
 import cnnc
 from cnnc.running import run_source
@@ -111,23 +110,20 @@ def skipping(corpus: Path, scratch: Path) -> Rows:
 
 
 def host(corpus: Path, scratch: Path) -> Rows:
-    def timed(task: str, *words: object) -> dict[str, Any]:
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "cnnc.cli.main", *map(str, words)]
-        subprocess.run(command, check=True, capture_output=True)
-        return {"task": task, "seconds": time.perf_counter() - started}
+    def row(task: str, *words: object) -> dict[str, Any]:
+        return {"task": task, **timed(*words)[1]}
 
-    yield timed("--help", "--help")
+    yield row("--help", "--help")
     for name in reversed(list(CLASSIFIERS)[:3]):
         np.save(scratch / "x.npy", labelled_set(corpus, name)[0])
         words = (corpus / "models" / f"{name}.onnx", "-o", scratch / "model")
-        yield timed(f"compile {name}", *words)
-        yield timed(f"compile {name}, calibrated", *words, "--calib", scratch / "x.npy")
+        yield row(f"compile {name}", *words)
+        yield row(f"compile {name}, calibrated", *words, "--calib", scratch / "x.npy")
     for frames in (100, 1000):
         words = ("run", scratch / "model", "--source", scratch / "x.npy")
-        yield timed(f"run {frames} ResNet-8 frames on ref", *words, "--frames", frames)
+        yield row(f"run {frames} ResNet-8 frames on ref", *words, "--frames", frames)
     cnnc.simulate(scratch / "model", frames=1)  # builds the simulator if need be
-    yield timed("sim one ResNet-8 frame", "sim", scratch / "model", "--frames", 1)
+    yield row("sim one ResNet-8 frame", "sim", scratch / "model", "--frames", 1)
     yield from host_frame(corpus, scratch)
 
 
@@ -143,6 +139,7 @@ PARTS: dict[str, Callable[[Path, Path], Rows]] = {
         detector,
         skipping,
         host,
+        scaling,
         other_models,
         zoo.person_detectors,
         zoo.light_models,

@@ -2,8 +2,6 @@
 
 import logging
 import resource
-import subprocess
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +14,7 @@ import onnx.backend.test
 from corpus import DECODERS, DETECTORS, OTHERS
 from onnx import numpy_helper, version_converter
 from onnxruntime import quantization
+from timing import timed
 
 import cnnc
 from cnnc.compiler.maps import Map
@@ -147,9 +146,7 @@ def resnet18(corpus: Path, scratch: Path) -> Rows:
 def score_resnet18(path: Path, corpus: Path, scratch: Path) -> dict[str, Any]:
     """It is calibrated on other pictures than it is scored on."""
     words = [path, "-o", scratch / "model", "--calib", corpus / "data/voc_mini/images"]
-    words += ["--mean", *MEAN, "--std", *STD]
-    command = [sys.executable, "-m", "cnnc.cli.main", *map(str, words)]
-    subprocess.run(command, check=True, capture_output=True)
+    timed(*words, "--mean", *MEAN, "--std", *STD)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     inputs, session = photos(corpus, "coco_mini", 224, 1000), cnnc.Session(scratch / "model")
     (got,) = session.run(None, {session.compiled.model.interface.input.name: inputs})

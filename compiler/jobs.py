@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -197,8 +197,7 @@ class Job:
 
     @property
     def program_words(self) -> int:
-        step = program_words(step_layout(self.config.taps))
-        return program_words(INSTRUCTION) + self.steps * step
+        return _program_words(self.config.taps, self.steps)
 
     def part(self, first: int, kernel: Kernel) -> "Job":
         """For the groups from ``first`` on, whose weights are ``kernel``."""
@@ -220,6 +219,12 @@ class Job:
         }
         steps = _encode_steps(self.config.lanes, self.kernel.pairs, self.taps, self.sums)
         return _encode(INSTRUCTION, instruction) + steps
+
+
+@cache
+def _program_words(taps: int, steps: int) -> int:
+    """A layout is slow to give its size."""
+    return program_words(INSTRUCTION) + steps * program_words(step_layout(taps))
 
 
 @lru_cache(256)

@@ -1,7 +1,7 @@
 """Turns a float graph into a fixed-point one, running both side by side on calibration samples."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -61,6 +61,10 @@ class _Run:
         self.steps: list[HostStep] = []
         self.inaccurate: dict[str, str] = {}
         self._same_bytes: dict[Map, Map] = {}
+        self._readers = defaultdict[Map, list[FloatLayer]](list)
+        for layer in graph.layers:
+            for source in set(layer.sources):
+                self._readers[source].append(layer)
 
     def forget(self, map: Map) -> None:
         del self.floats[map], self.stored[map]
@@ -88,7 +92,7 @@ class _Run:
         self.steps.append(replace(step, encodings=(*inputs, self.encodings[output])))
         self.stored[output] = self.steps[-1].run_stored([self.stored[x] for x in step.sources])
 
-    def layer(self, layer: FloatLayer, readers: Sequence[FloatLayer] = ()) -> None:
+    def layer(self, layer: FloatLayer) -> None:
         inputs = [self.encodings[source] for source in layer.sources]
         originals, sources = (
             [maps[x] for x in layer.sources] for maps in (self.floats, self.stored)
@@ -101,7 +105,7 @@ class _Run:
         if encoding := rescaled_input(self.graph, layer, inputs[0]):
             stored, self._same_bytes[output] = sources[0], self.graph.input
         else:
-            use = use_of(output, [x for x in readers or self.graph.layers if output in x.sources])
+            use = use_of(output, self._readers[output])
             fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)
             faint = 0 < max(values.max(), -values.min()) < _FEWEST_LEVELS * encoding.scale.min()
             if faint and function and function.tensor and self._real and not layer.encoding:
@@ -114,7 +118,8 @@ class _Run:
     def product(self, layer: FloatLayer) -> None:
         *squares, total = quarter_squares(layer, *(self.floats[x] for x in layer.sources))
         for square in squares:
-            self.layer(square, [total])
+            self._readers[square.output] = [total]
+            self.layer(square)
         self.layer(total)
         for square in squares:
             self.forget(square.output)

@@ -57,7 +57,7 @@ class Planner:
 
     def __init__(self, network: Network, prices: Prices) -> None:
         self.network, self.prices = network, prices
-        self._estimator = estimator = Estimator(network, prices)
+        estimator = Estimator(network, prices)
         self._sizes = {map: x.size + x.lanes for map, x in network.shapes.items()}
         self._spans = [
             ([next(x)], x) for x in map(estimator.spans, range(1, len(network.layers) + 1))

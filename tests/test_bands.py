@@ -66,7 +66,8 @@ def test_a_frame_and_outputs_larger_than_the_memory_stream_through_it(compiled, 
     x = net.conv(net.conv("x", 3, 4, (5, 1), pads=[3, 0, 1, 0], then="Relu"), 4, 2, **SAME)
     graph = graph_of(compiled, net.model(x, net.conv(x, 2, 1, (2, 1), strides=[4, 1])))
     driver = cramped(graph, COMPACT, 9000)
-    assert driver.schedule.traffic.sent == graph.input.elements > 9000
+    written = sum(part.link_bytes for stage in driver.schedule.stages for part in stage.writes)
+    assert written == graph.input.elements > 9000 and not driver.schedule.paged
     assert_exact(graph, driver)
 
 
