@@ -1,8 +1,9 @@
-"""The host's own work for a frame of the detector."""
+"""The host's own work and memory for frames of the detector."""
 
+import resource
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -50,3 +51,14 @@ def host_frame(corpus: Path, scratch: Path) -> Iterator[dict[str, Any]]:
     replies = _record(model, frames)
     times = [_replay(model, frames, replies) for _ in range(_REPLAYS)]
     yield {"task": "host's work for a detector frame", "ms": 1e3 * float(np.median(times))}
+
+
+def host_memory(corpus: Path, scratch: Path) -> Iterator[dict[str, Any]]:
+    """A small input keeps the run short."""
+    model = cnnc.compile("pedestrian", scratch / "detector", input_shape="1x1x32x32")
+    video = islice(VideoFile(str(corpus / "video/vtest.avi")), _FRAMES)
+    frames = cycle([frame[150:278:2, 220:348:2].copy() for frame in video])
+    for count, _ in enumerate(cnnc.Session(model).stream(frames, limit=100_000), 1):
+        if count in (1000, 100_000):
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            yield {"frames": count, "resident MB": pages * resource.getpagesize() / 1e6}

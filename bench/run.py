@@ -4,6 +4,7 @@ import argparse
 import json
 import tempfile
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ import numpy as np
 import onnx
 import zoo
 from corpus import CLASSIFIERS, DETECTORS, OTHERS, float_classes, inria_test_labels, labelled_set
-from host import host_frame
+from host import host_frame, host_memory
 from scaling import scaling
 from timing import timed
 
 import cnnc
 from cnnc.running import run_source
+from cnnc.runtime.pictures import VideoFile
 
 Rows = Iterator[dict[str, Any]]
 PYRAMID = (1, 0.7, 0.5, 0.35, 0.25)
@@ -109,6 +111,24 @@ def skipping(corpus: Path, scratch: Path) -> Rows:
         }
 
 
+def upheavals(corpus: Path, scratch: Path) -> Rows:
+    """What skipping costs when everything changes, as a multiple of not skipping."""
+    model = cnnc.compile("pedestrian", scratch / "model", link="uart")
+    street, campus = (
+        list(islice(VideoFile(str(corpus / "video" / clip)), 12))
+        for clip in ("vtest.avi", "campus_overhead.mp4")
+    )
+    clips = {
+        "pan": [frame[:, 14 * i : 600 + 14 * i] for i, frame in enumerate(street)],
+        "cuts": [frame for pair in zip(street, campus, strict=True) for frame in pair],
+        "lights": [frame // (1 + 3 * (i % 2)) for i, frame in enumerate(street)],
+    }
+    for name, frames in clips.items():
+        skipped, whole = (run_source(cnnc.Session(model), frames, skip=x) for x in (True, False))
+        keys = ("cycles", "bytes_sent", "bytes_received")
+        yield {"clip": name, **{key: skipped[key] / whole[key] for key in keys}}
+
+
 def host(corpus: Path, scratch: Path) -> Rows:
     def row(task: str, *words: object) -> dict[str, Any]:
         return {"task": task, **timed(*words)[1]}
@@ -138,7 +158,9 @@ PARTS: dict[str, Callable[[Path, Path], Rows]] = {
         classifiers,
         detector,
         skipping,
+        upheavals,
         host,
+        host_memory,
         scaling,
         other_models,
         zoo.person_detectors,

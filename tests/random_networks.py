@@ -28,8 +28,11 @@ class Case:
     steps: dict
     """Of the tensors that the model itself quantises."""
 
+    def _repr_pretty_(self, printer, cycle):
+        printer.text(repr(self))
+
     def __repr__(self):
-        return "\n".join(
+        return "".join(
             map(str, (self.inputs.shape, *map(onnx.printer.to_text, self.model.graph.node)))
         )
 

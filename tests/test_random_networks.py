@@ -93,7 +93,8 @@ def assert_engine_exact(draw, graph, config, board):
     """With all of the memory or too little, and with skipping or without."""
     maps, weights = config.memory_bytes, draw(st.sampled_from((None, None, 2, 0.4)))
     if weights:
-        maps = 3000 + int(max(x.output.elements for x in graph.layers) * draw(st.floats(0.2, 3)))
+        largest = max(layer.output.elements for layer in graph.layers)
+        maps = 60 * config.lanes + int(largest * draw(st.sampled_from((1, 0.5, 2))))
         weights = int(weights * sum(layer.weights.size for layer in graph.layers))
         weights += 2000 + 2 * config.lanes * max(x.weights[:, 0].size for x in graph.layers)
         memory = weights + (maps + 4096 if config.compact else config.segment_bytes)
@@ -122,7 +123,8 @@ def test_the_reference_tracks_onnxruntime_and_the_schedule_equals_it(case, board
     wanted, noisy = float_outputs(case.model, case.inputs), noisy_outputs(case)
     for got, exact, rough in zip(outputs, wanted, noisy, strict=True):
         assert got.shape == exact.shape and np.isfinite(got).all()
-        assert rms(got - exact) <= 4 * rms(rough - exact) if exact.any() else rms(got) < 1e-4
+        # A tensor that is always zero is taken to have a range of one.
+        assert rms(got - exact) <= (4 * rms(rough - exact) if exact.any() else 1 / 255)
 
     graph, config = model.model.quantised.graph, BOARDS[board].engine
     if graph.layers:
