@@ -14,13 +14,19 @@ _LONGEST_PERIOD = 32
 def fit(picture: np.ndarray, map: Map, *, bgr: bool) -> np.ndarray:
     """An RGB or grey picture stretched to the map, with the map's channels."""
     if picture.shape[2:] == (3,) and map.channels == 1:
-        picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+        picture = _grey(picture)
     if picture.shape[:2] != map.size:
         picture = _resized(picture, *map.size)
     channels = picture.reshape(*map.size, -1)[:, :, :: -1 if bgr else 1]
     if channels.shape != map.shape:
         channels = np.broadcast_to(channels, map.shape)
     return np.ascontiguousarray(channels)
+
+
+def _grey(picture: np.ndarray) -> np.ndarray:
+    """In strips, as OpenCV gives a larger one to threads, which then spin for longer than this."""
+    strips = np.array_split(picture, min(picture.size // (3 << 16) + 1, len(picture)))
+    return np.concatenate([cv2.cvtColor(strip, cv2.COLOR_RGB2GRAY) for strip in strips])
 
 
 def _resized(picture: np.ndarray, height: int, width: int) -> np.ndarray:
