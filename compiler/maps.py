@@ -59,7 +59,8 @@ class Encoding:
         return np.rint(values / self.scale + self.zero)
 
     def store(self, values: np.ndarray) -> np.ndarray:
-        return np.clip(self.encode(values), 0, 255).astype(np.uint8)
+        """NaN becomes the lowest byte."""
+        return np.minimum(np.fmax(self.encode(values), 0), 255).astype(np.uint8)
 
     def store_counting(self, values: np.ndarray) -> tuple[np.ndarray, int]:
         """The bytes, and how many of the values were out of their range."""

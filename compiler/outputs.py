@@ -108,7 +108,7 @@ def _table(
     entries = function.apply((np.arange(256) - before.zero[0]) * before.scale[0])
     finite = entries[np.isfinite(entries)]
     after = stated or span(finite.min(initial=0), finite.max(initial=0), len(before.scale))
-    return Encoding(after.scale[0], after.zero[0]).store(np.nan_to_num(entries)), after
+    return Encoding(after.scale[0], after.zero[0]).store(entries), after
 
 
 def _can_pad(encoding: Encoding) -> bool:

@@ -139,7 +139,7 @@ class _Run:
         if np.isfinite(wanted).all():
             before, after = table_range(function, sums), clamped_range(wanted)
             got = function.apply(before.decode(before.store(sums)))
-            error = abs(after.decode(after.store(np.nan_to_num(got))) - wanted).max()
+            error = abs(after.decode(after.store(got)) - wanted).max()
             if error <= _MOST_TABLE_ERROR * after.scale[0]:
                 return
         self._refuse_table(function)
