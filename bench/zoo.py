@@ -157,6 +157,7 @@ def score_resnet18(path: Path, corpus: Path, scratch: Path) -> dict[str, Any]:
         "images": len(inputs),
         "same top-1": np.mean(got.argmax(axis=1) == wanted.argmax(axis=1)),
         "snr_db": snr_db(wanted, got),
+        "RTL": vars(cnnc.simulate(scratch / "model", inputs, frames=1)),
     }
 
 
