@@ -12,7 +12,6 @@ from .ranges import (
     span,
     table_range,
     two_sided_range,
-    uniform,
     unpadded_range,
     wide_range,
 )
@@ -89,7 +88,7 @@ def choose_output(
             summed = padded_range(values, low, high)
     elif function.scales and not stated:
         before = _no_finer(two_sided_range(function, sums, use.importance + 1e-12), finest)
-        table, after = _table(function, uniform(1, before.zero[0], len(finest)), None)
+        table, after = _table(function.apply(np.arange(256) - before.zero[0]), len(finest), None)
         return Output(before, Encoding(after.scale * before.scale, after.zero), table)
     else:
         summed = table_range(function, sums)
@@ -98,16 +97,26 @@ def choose_output(
     if _ends_apply(function, usable, 0xFF) and (not stated or np.all(stated.scale == usable.scale)):
         return Output(usable, usable)
     before = _no_finer(summed, np.full_like(finest, max(summed.scale.max(), finest.max())))
-    table, after = _table(function, before, stated)
+    table, after = _table(_entries(function, before, sums), len(finest), stated)
     return Output(before, after, table)
 
 
+def _entries(function: Function, before: Encoding, sums: np.ndarray) -> np.ndarray:
+    """Where the function has flattened, the last entry stands for all beyond, and is its limit."""
+    points = (np.arange(256) - before.zero[0]) * before.scale[0]
+    entries = function.apply(points)
+    if np.isfinite(entries).all():
+        limits = function.apply(np.array([min(sums.min(), points[0]), max(sums.max(), points[-1])]))
+        flat = abs(limits - entries[[0, -1]]) <= np.ptp(entries) / 255
+        entries[[0, -1]] = np.where(flat, limits, entries[[0, -1]])
+    return entries
+
+
 def _table(
-    function: Function, before: Encoding, stated: Encoding | None
+    entries: np.ndarray, channels: int, stated: Encoding | None
 ) -> tuple[np.ndarray, Encoding]:
-    entries = function.apply((np.arange(256) - before.zero[0]) * before.scale[0])
     finite = entries[np.isfinite(entries)]
-    after = stated or span(finite.min(initial=0), finite.max(initial=0), len(before.scale))
+    after = stated or span(finite.min(initial=0), finite.max(initial=0), channels)
     return Encoding(after.scale[0], after.zero[0]).store(entries), after
 
 

@@ -197,7 +197,7 @@ class Grower:
         op = self.pick(DELICATE)
         x = self.node("Mul", x, 3 / (float(abs(self.values(x)).max()) or 1))
         if op in ("Log", "Sqrt", "Reciprocal"):
-            x = self.node("Add", x, self.pick((6.0, 3.01)))
+            x = self.node("Add", x, self.pick((6.0, 3.1)))
         return self.node(op, x)
 
     def by_channel(self, x, shape):

@@ -160,6 +160,14 @@ def test_a_table_keeps_results_that_are_constant_or_tiny(bias, compiled):
     assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 35
 
 
+@pytest.mark.parametrize("top", np.linspace(30, 45, 6))
+def test_a_table_gives_zero_far_down_a_flat_tail(top, compiled):
+    net = Net(1, 5, 7, opset=20)
+    x = net.node("Conv", "x", np.full((2, 1, 1, 1), 0.1), np.array([top, -12]))
+    model = net.model(net.node("Gelu", x))
+    assert not run(compiled(model), inputs_for(model, 4))[0][:, 1].any()
+
+
 def test_a_sum_too_long_for_the_chip_is_split(compiled):
     net = Net(40, 21, 23)
     model = net.model(net.dense(net.node("Flatten", "x"), 40 * 21 * 23, 6))
