@@ -112,8 +112,10 @@ class Schedule:
             return None
         held = network.shapes[self.graph.input].size + 2 * self.config.lanes
         room = replace(_on_chip(network), held=held)
-        unbanded = len(self.stages) == 1 and all(run.bands == 1 for run in self.layout.runs)
-        if unbanded and (masked := plan_masks(network, self.layout.runs, room)):
+        runs, frame = self.layout.runs, self.graph.input
+        unbanded = len(self.stages) == 1 and all(run.bands == 1 for run in runs)
+        whole = all(frame in x.whole for x in runs if frame in network.layers[x.first].sources)
+        if unbanded and whole and (masked := plan_masks(network, runs, room)):
             return masked
         plan = _fit(self.planner, room, spills=False)
         if plan and len(plan.stages) == 1 and plan.price <= _DEAREST_HOLDING * self.price:

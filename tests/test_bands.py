@@ -10,7 +10,9 @@ from test_rtl import assert_exact, noise
 from test_skipping import clip, follow
 
 import cnnc
+from cnnc.compiler.layout import Layout
 from cnnc.compiler.schedule import schedule
+from cnnc.compiler.stage import Room
 from cnnc.hw.errors import BadInput
 from cnnc.runtime.reference_device import ReferenceDriver
 from cnnc.sim import check as check_module
@@ -79,6 +81,18 @@ def test_several_bands_share_an_exchange_with_the_host(compiled, cramped):
     (run,) = driver.schedule.layout.runs
     assert 1 < len(driver.schedule.stages) == run.trips < run.bands
     assert_exact(graph, driver)
+
+
+def test_a_frame_that_streams_in_one_band_is_still_followed(compiled, cramped):
+    """The planner streams it when memory is short and some of its rows are never read."""
+    net = Net(3, 60, 41)
+    graph = graph_of(compiled, net.model(net.conv("x", 3, 3, (1, 3), strides=[60, 1])))
+    driver = cramped(graph, COMPACT, 20_000)
+    (run,) = driver.schedule.layout.runs
+    runs = [run._replace(whole=run.whole - {graph.input})]
+    layout = Layout(driver.schedule.planner.network, runs, Room(COMPACT, 1024))
+    driver.schedule = replace(driver.schedule, layout=layout)
+    follow(graph, driver, list(clip(graph.input.shape))[:3])
 
 
 def test_early_maps_share_a_segment_with_late_weights(compiled, cramped):

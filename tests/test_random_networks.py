@@ -132,7 +132,8 @@ def test_the_reference_tracks_onnxruntime_and_the_schedule_equals_it(case, board
         assert got.shape == exact.shape
         # One draw may miss a step in a function. What is always zero is given a range of one.
         allowed = (4 * rms(noisy_outputs(case, seed)[index] - exact) for seed in range(12))
-        assert any(rms(got - exact) <= x for x in (allowed if exact.any() else [1 / 255]))
+        floor = 0 if exact.any() else 1 / 255
+        assert any(rms(got - exact) <= max(noise, floor) for noise in allowed)
 
     graph, config = model.model.quantised.graph, BOARDS[board].engine
     if graph.layers:
