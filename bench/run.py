@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -19,8 +20,11 @@ from scaling import scaling
 from timing import timed
 
 import cnnc
+from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
 from cnnc.running import run_source
 from cnnc.runtime.pictures import VideoFile
+from cnnc.sim import verilator
+from cnnc.sim.harness import Harness
 
 Rows = Iterator[dict[str, Any]]
 PYRAMID = (1, 0.7, 0.5, 0.35, 0.25)
@@ -144,6 +148,10 @@ def host(corpus: Path, scratch: Path) -> Rows:
         yield row(f"run {frames} ResNet-8 frames on ref", *words, "--frames", frames)
     cnnc.simulate(scratch / "model", frames=1)  # builds the simulator if need be
     yield row("sim one ResNet-8 frame", "sim", scratch / "model", "--frames", 1)
+    started, harness = time.perf_counter(), Harness(BOARDS[DEFAULT_BOARD].engine)
+    verilator.write_verilog(harness, scratch)
+    verilator.build(scratch, list(harness.signature.members))
+    yield {"task": "build that simulator", "seconds": time.perf_counter() - started}
     yield from host_frame(corpus, scratch)
 
 

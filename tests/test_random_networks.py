@@ -47,6 +47,7 @@ def noisy_outputs(case, seed=0):
     def noisy(values, step=0):
         if values.dtype != np.float32:
             return values
+        values = np.nan_to_num(values, posinf=0, neginf=0)  # noise may leave a function's domain
         half = max(abs(values).max() / 255, step / 2)
         errors = random.uniform(-half, half, values.size).astype(np.float32)
         if seed % 2:
