@@ -23,8 +23,7 @@ import cnnc
 from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
 from cnnc.running import run_source
 from cnnc.runtime.pictures import VideoFile
-from cnnc.sim import verilator
-from cnnc.sim.harness import Harness
+from cnnc.sim.board import build_simulator
 
 Rows = Iterator[dict[str, Any]]
 PYRAMID = (1, 0.7, 0.5, 0.35, 0.25)
@@ -148,9 +147,8 @@ def host(corpus: Path, scratch: Path) -> Rows:
         yield row(f"run {frames} ResNet-8 frames on ref", *words, "--frames", frames)
     cnnc.simulate(scratch / "model", frames=1)  # builds the simulator if need be
     yield row("sim one ResNet-8 frame", "sim", scratch / "model", "--frames", 1)
-    started, harness = time.perf_counter(), Harness(BOARDS[DEFAULT_BOARD].engine)
-    verilator.write_verilog(harness, scratch)
-    verilator.build(scratch, list(harness.signature.members))
+    started = time.perf_counter()
+    build_simulator(BOARDS[DEFAULT_BOARD].engine, scratch)
     yield {"task": "build that simulator", "seconds": time.perf_counter() - started}
     yield from host_frame(corpus, scratch)
 

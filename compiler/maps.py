@@ -82,7 +82,7 @@ class Port:
 
     def tensor(self, values: np.ndarray) -> np.ndarray:
         """The tensor in a float map."""
-        tensor = np.asarray(values.take(self.view.index, mode="clip"))  # quicker than checking
+        tensor = np.asarray(values.take(self.view.index))
         if np.dtype(self.dtype).kind != "f":
             np.rint(tensor, out=tensor)
         return tensor.astype(self.dtype, copy=False)

@@ -102,7 +102,7 @@ class _Run:
         if (function := layer.activation) and function.delicate and self._real:
             self._judge_table(function, sums)
         output, values = layer.output, self._finite(finish_float(layer, sums), layer.name)
-        if encoding := rescaled_input(self.graph, layer, inputs[0]):
+        if encoding := rescaled_input(self.graph, layer, self._readers[output], inputs[0]):
             stored, self._same_bytes[output] = sources[0], self.graph.input
         else:
             use = use_of(output, self._readers[output])

@@ -10,12 +10,13 @@ _COARSEST = 4
 """A model's own input quantiser is left out if its step is at most so many of the frame's."""
 
 
-def rescaled_input(graph: Graph[FloatLayer], layer: FloatLayer, frame: Encoding) -> Encoding | None:
+def rescaled_input(
+    graph: Graph[FloatLayer], layer: FloatLayer, readers: list[FloatLayer], frame: Encoding
+) -> Encoding | None:
     """What the frame's bytes mean as the layer's output, if its readers can take them so."""
     plain = layer.pointwise and not (layer.activation or layer.pooled or layer.macs)
     if layer.sources != (graph.input,) or not plain or layer.weights.min() <= 0:
         return None
-    readers = [reader for reader in graph.layers if layer.output in reader.sources]
     if len(readers) < graph.readers()[layer.output]:
         return None
     scale = frame.scale * layer.weights.ravel()

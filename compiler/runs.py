@@ -116,7 +116,7 @@ class Planner:
             # A layer's weights may come a few groups at a time, for each band again.
             ceiling = room.for_maps(least) - squeeze * way.packed
             for price, need, count, trips in way.options:
-                if need <= ceiling and trips == count:
+                if need <= ceiling:
                     price += self.prices.sent * span.weights * (count - 1) - 1
                     yield price, Run(span.first, span.end, count, trips, way.whole, least)
 

@@ -39,9 +39,9 @@ class Recorder(Generic[T]):
         """A run that was ``cut_short`` replaces no earlier file."""
         if not self.frames:
             return
-        path, stem = self.path, self.path.stem
+        path = self.path
         while cut_short and path.exists():
-            path = path.with_stem(stem := f"{stem}.partial")
+            path = path.with_stem(f"{path.stem}.partial")
         with replacing(path) as draft:
             self._write(draft)
         if path != self.path:

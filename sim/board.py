@@ -2,6 +2,7 @@
 
 import multiprocessing
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,14 +19,14 @@ _LINK_CYCLES = 50_000
 """More than any one request or mailbox takes, apart from the program that it runs."""
 
 
+def build_simulator(config: EngineConfig, folder: Path, *, waves: bool = False) -> None:
+    harness = Harness(config)
+    verilator.write_verilog(harness, folder)
+    verilator.build(folder, list(harness.signature.members), waves=waves)
+
+
 def simulator(config: EngineConfig, *, waves: bool = False) -> Path:
     """The folder of the engine's simulator, which is built on first use."""
-
-    def make(folder: Path) -> None:
-        harness = Harness(config)
-        verilator.write_verilog(harness, folder)
-        verilator.build(folder, list(harness.signature.members), waves=waves)
-
     glue = source_digest(
         Path(__file__).parent,
         "harness.py",
@@ -33,7 +34,9 @@ def simulator(config: EngineConfig, *, waves: bool = False) -> Path:
         "wire.py",
         salt=(version("cocotb"), waves),
     )
-    return cached(f"simulators/{engine_id(config)}-{glue}", make)
+    return cached(
+        f"simulators/{engine_id(config)}-{glue}", partial(build_simulator, config, waves=waves)
+    )
 
 
 class SimulatedBoard:

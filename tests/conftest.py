@@ -47,6 +47,11 @@ def engine(request):
 
 
 @pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def saved(tmp_path):
     def save(model):
         onnx.save(model, tmp_path / "model.onnx")

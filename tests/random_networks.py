@@ -195,7 +195,7 @@ class Grower:
 
     def delicate_function(self, x, shape):
         op = self.pick(DELICATE)
-        x = self.node("Mul", x, 3 / (float(abs(self.values(x)).max()) or 1))
+        x = self.node("Mul", x, 3 / (float(abs(self.tensors[x]).max()) or 1))
         if op in ("Log", "Sqrt", "Reciprocal"):
             x = self.node("Add", x, self.pick((6.0, 3.1)))
         return self.node(op, x)
@@ -270,9 +270,9 @@ class Grower:
         return (largest or 1) / self.pick((127, 100, 200)), np.uint8(self.pick((128, 100, 0)))
 
     def quantised(self, x, shape):
-        largest = float(abs(self.values(x)).max())
+        largest = float(abs(self.tensors[x]).max())
         before, after, channels = self.grid(largest), self.grid(largest), shape[0]
-        if np.array_equal(np.sort(self.values(x), None), np.sort(self.inputs, None)):
+        if np.array_equal(np.sort(self.tensors[x], None), np.sort(self.inputs, None)):
             before = largest / 127, np.uint8(128)  # an input that is mostly clipped is refused
         q = self.node("QuantizeLinear", x, *before)
         integers = self.random.integers(-127, 128, (channels, channels), dtype=np.int8)

@@ -12,6 +12,7 @@ from test_skipping import clip, follow
 import cnnc
 from cnnc.compiler.layout import Layout
 from cnnc.compiler.schedule import schedule
+from cnnc.compiler.spans import ETHERNET
 from cnnc.compiler.stage import Room
 from cnnc.hw.errors import BadInput
 from cnnc.runtime.reference_device import ReferenceDriver
@@ -70,6 +71,9 @@ def test_a_frame_and_outputs_larger_than_the_memory_stream_through_it(compiled, 
     driver = cramped(graph, COMPACT, 9000)
     written = sum(part.link_bytes for stage in driver.schedule.stages for part in stage.writes)
     assert written == graph.input.elements > 9000 and not driver.schedule.paged
+    # Where a round trip is free, no bands share one, and the program stays on chip too.
+    unhurried = schedule(driver.schedule.config, graph, ETHERNET._replace(round_trip=0))
+    assert unhurried.traffic.sent == graph.input.elements
     assert_exact(graph, driver)
 
 

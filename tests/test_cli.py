@@ -15,10 +15,7 @@ from networks import SAME, Net, float_outputs, inputs_for, lenet, residual, snr_
 
 import cnnc
 
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def assert_refused(outcome, cause):

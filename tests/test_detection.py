@@ -207,4 +207,8 @@ def test_a_grey_picture_is_fitted_by_area(size):
     picture = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
     wanted = cv2.resize(picture.astype(np.float32), (32, 24), interpolation=cv2.INTER_AREA)
     got = fit(picture, Map("x", 24, 32, 1), bgr=False)[..., 0]
+    # A mean that lies halfway between two levels may go to either.
+    clear = abs(wanted % 1 - 0.5) > 0.001
+    opencvs = cv2.resize(picture, (32, 24), interpolation=cv2.INTER_AREA)
+    np.testing.assert_array_equal(got[clear], opencvs[clear])
     assert abs(got - wanted).max() < (0.501 if size > (24, 32) else 1)

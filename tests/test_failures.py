@@ -19,10 +19,7 @@ from cnnc.hw.cache import cached
 from cnnc.runtime.pictures import VideoFile
 from cnnc.runtime.tensors import HostSide
 
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def everything():

@@ -12,8 +12,7 @@ from test_skipping import clip, follow
 from cnnc.hw.engine.engine import Engine
 from cnnc.hw.engine.lane import Requantiser
 from cnnc.hw.engine.window import Window
-from cnnc.sim import verilator
-from cnnc.sim.harness import Harness
+from cnnc.sim.board import build_simulator
 
 FAULTS = {
     "rounding": (Requantiser, "elaborate", "biased[:31])", "biased[:31] & ~1)"),
@@ -32,9 +31,7 @@ def test_a_fault_is_caught(fault, compiled, rtl, monkeypatch, tmp_path):
     assert source.count(right) == 1
     exec(source.replace(right, wrong), vars(inspect.getmodule(block)), scope)
     monkeypatch.setattr(block, method, scope[method])
-    harness = Harness(SMALL)
-    verilator.write_verilog(harness, tmp_path)
-    verilator.build(tmp_path, list(harness.signature.members))
+    build_simulator(SMALL, tmp_path)
 
     graph = compiled(residual()).model.quantised.graph
     with pytest.raises(AssertionError, match=r"the RTL has|not equal"):

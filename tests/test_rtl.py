@@ -12,9 +12,8 @@ from test_skipping import same_numbers
 from cnnc import simulation
 from cnnc.hw.boards import BOARDS, DEFAULT_BOARD
 from cnnc.hw.engine import lane
-from cnnc.sim import verilator
+from cnnc.sim.board import build_simulator
 from cnnc.sim.check import check
-from cnnc.sim.harness import Harness
 
 
 def noise(graph, count=2):
@@ -87,9 +86,7 @@ def test_sim_fails_on_a_fault_in_the_rtl_and_names_the_place(compiled, cli, monk
 
     # The requantiser now takes its result one bit too high.
     monkeypatch.setattr(lane, "MANTISSA_POINT", lane.MANTISSA_POINT + 1)
-    harness = Harness(SMALL)
-    verilator.write_verilog(harness, tmp_path)
-    verilator.build(tmp_path, list(harness.signature.members))
+    build_simulator(SMALL, tmp_path)
     monkeypatch.setattr(simulation, "simulator", lambda config, waves: tmp_path)
 
     outcome = cli("sim", folder)
