@@ -14,10 +14,7 @@ from cnnc.runtime.labels import read_labels
 from cnnc.runtime.sources import Source
 from cnnc.train.datasets import read_data
 
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture

@@ -20,10 +20,7 @@ from cnnc.runtime.stretching import fit
 
 HEAD = "score = 0.6\n[[heads]]\nstride = 8\n"
 
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture

@@ -12,10 +12,7 @@ from networks import inputs_for, lenet
 import cnnc
 from cnnc.compiler.reference import Reference
 
-
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture
