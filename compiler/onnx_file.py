@@ -52,6 +52,8 @@ def start_session(model: bytes, *, optimise: bool = True) -> onnxruntime.Inferen
     onnxruntime.set_default_logger_severity(4)  # failures arrive as exceptions
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    # Fused into integer kernels, quantised nodes overflow on x86 processors without VNNI.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Its fallback would only try the same again, and say so on stdout.

@@ -1,14 +1,16 @@
 """A Hypothesis strategy for small ONNX graphs over the device's operators, in awkward shapes."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import onnx
 from hypothesis import assume
 from hypothesis import strategies as st
 from networks import Net, float_outputs
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from cnnc.compiler.onnx_file import replace_nodes
 from cnnc.compiler.operators.elementwise import DELICATE, FUNCTIONS
@@ -21,12 +23,26 @@ MOST_VALUES = 30_000
 CONTRIB = {"domain": "com.microsoft"}
 
 
+def with_unsigned_weights(model):
+    """The same model. Without VNNI, onnxruntime's sums of uint8 times int8 overflow on x86."""
+    model = deepcopy(model)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == tensor.INT8:
+            shifted = numpy_helper.to_array(tensor) + np.int16(128)
+            tensor.CopyFrom(numpy_helper.from_array(shifted.astype(np.uint8), tensor.name))
+    return model
+
+
 @dataclass
 class Case:
     model: onnx.ModelProto
     inputs: np.ndarray
     steps: dict
     """Of the tensors that the model itself quantises."""
+
+    @cached_property
+    def oracle(self):
+        return with_unsigned_weights(self.model)
 
     def _repr_pretty_(self, printer, cycle):
         printer.text(repr(self))
@@ -68,7 +84,9 @@ class Grower:
         return {name for node in self.net.nodes for name in node.output}
 
     def values(self, x):
-        return self.inputs if x == "x" else float_outputs(self.model(x), self.inputs)[0]
+        if x == "x":
+            return self.inputs
+        return float_outputs(with_unsigned_weights(self.model(x)), self.inputs)[0]
 
     def keep(self, x):
         values = self.values(x)
@@ -293,7 +311,8 @@ class Grower:
             case "MaxPool":
                 y, after = self.node(op, q, **self.window(shape[1:], 3, dilate=False)[1]), before
             case "ConvInteger" | "MatMulInteger":
-                sums = self.node(op, own[0], (kernels if op[0] == "C" else matrix)[0], before[1])
+                weights, _, zero = kernels if op[0] == "C" else matrix
+                sums = self.node(op, own[0], weights, before[1], zero)
                 y = self.node("Mul", self.node("Cast", sums, to=1), before[0] * matrix[1])
             case "QLinearConv" | "QLinearMatMul":
                 y = self.node(op, *own, *(kernels if op == "QLinearConv" else matrix), *after)

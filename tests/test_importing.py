@@ -181,6 +181,22 @@ def test_what_the_quantisers_of_onnxruntime_write(form, compiled, saved, tmp_pat
     assert_tracks(result, model, inputs)
 
 
+def test_quantised_sums_on_the_host_do_not_overflow(compiled):
+    """onnxruntime would fuse these nodes into a kernel that does, on x86 without VNNI."""
+    net, grid = Net(8, 2, 3, 5), (0.01, np.uint8(0))
+    weights = np.full((4, 8, 1, 1, 1), 127, np.int8)
+
+    def rounded(x):
+        return net.node("DequantizeLinear", net.node("QuantizeLinear", x, *grid), *grid)
+
+    mean = net.node("DequantizeLinear", weights, 1 / 127 / 8, np.int8(0))
+    x = rounded(net.node("Max", "x", net.normal(2, 3, 5) / 9))
+    result = compiled(net.model(rounded(net.node("Conv", x, mean))), calib=None)
+    assert {"QuantizeLinear", "Conv"} < set(result.report["host_ops"])
+    (got,) = run(result, np.full((1, 8, 2, 3, 5), 2.5, np.float32))
+    np.testing.assert_allclose(got, 2.5, atol=0.011)
+
+
 def test_a_product_that_the_device_would_spoil_goes_to_the_host(compiled):
     """Where one factor is large the other is small, so the squares dwarf the product."""
     net = Net(2, 9, 12)

@@ -41,7 +41,7 @@ def noisy_outputs(case, seed=0):
 
     Equal values round alike, so with an odd seed they share their error.
     """
-    model, random = case.model, np.random.default_rng(seed)
+    model, random = case.oracle, np.random.default_rng(seed)
     count = len(case.inputs)
 
     def noisy(values, step=0):
@@ -128,7 +128,7 @@ def test_the_reference_tracks_onnxruntime_and_the_schedule_equals_it(case, board
     with compiled(case, board) as model:
         outputs = cnnc.Session(model).run(None, {"x": case.inputs})
     for index, (got, exact) in enumerate(
-        zip(outputs, float_outputs(case.model, case.inputs), strict=True)
+        zip(outputs, float_outputs(case.oracle, case.inputs), strict=True)
     ):
         assert got.shape == exact.shape
         # One draw may miss a step in a function. What is always zero is given a range of one.
