@@ -60,9 +60,18 @@ def fix_layer(
     if (moves and (inherited or layer.spread == (1, 1))) or layer.encoding:
         bias = layer.bias / sum_step - _of_zeros(integers, zeros)
     else:
-        # Matching the means also cancels the average of the rounding errors so far.
-        bias = _mean(float_sums) / sum_step - _mean(sums)
-    bias = np.ceil(np.round(bias + zero / gain, 6) - 0.5).astype(np.int64)
+        # Matching the means also cancels the average of the rounding errors so far. Over a step
+        # in each input, that comes from a few values, and moving all would spoil the rest.
+        typical = [x.mean(axis=0, keepdims=True, dtype=np.float32) for x in sources]
+        uncorrected = _mean(convolve(layer, typical, in_steps, pad)) - _of_zeros(in_steps, zeros)
+        uncorrected += layer.bias / sum_step
+        most = abs(in_steps).sum(_PER_OUTPUT)
+        wanted = np.clip(_mean(float_sums) / sum_step, uncorrected - most, uncorrected + most)
+        bias = wanted - _mean(sums)
+    # Sixteen bits can be finer than a step of the sum, so zero is put where a sum lands.
+    free_zero = output.wide and output.summed.zero.all()
+    origin = np.rint(zero / gain) if free_zero else zero / gain
+    bias = np.ceil(np.round(bias + origin, 6) - 0.5).astype(np.int64)
     if (largest_sums(integers) + abs(bias)).max() >= 1 << 31:
         raise BadInput(f"the sums of layer {layer.name!r} could overflow 32 bits; make it narrower")
 
@@ -78,7 +87,10 @@ def fix_layer(
         table=output.table,
         wide=output.wide,
     )
-    return fixed, output.stored, finish(fixed, requantise(fixed, sums))
+    stored = output.stored
+    if free_zero:
+        stored = Encoding(stored.scale, requantise(fixed, origin - bias).astype(float))
+    return fixed, stored, finish(fixed, requantise(fixed, sums))
 
 
 def _by_output(layer: FloatLayer, by_source: list[np.ndarray]) -> np.ndarray:

@@ -21,6 +21,10 @@ LONGEST_ROW_STRIDE = 63
 LONGEST_SUM = 14_400
 """Inputs, with channels padded as in memory. Sixteen lanes' weights then take 225 KiB."""
 
+_MAGNITUDES = np.geomspace(1e-12, 1e12, 4000, dtype=np.float32)
+_PROBES = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
+"""A function may begin with a gain, and so bend at any magnitude."""
+
 
 def padded_channels(channels: int) -> int:
     return min(1 << (channels - 1).bit_length(), channels + -channels % 16)
@@ -124,15 +128,14 @@ class Function:
 
     @property
     def increasing(self) -> bool:
-        grid = np.sinh(np.linspace(-9, 9, 4001, dtype=np.float32))
-        curve = self.apply(grid)
+        curve = self.apply(_PROBES)
         return bool(np.all(curve[1:] >= curve[:-1] - 1e-5))
 
     @property
     def scales(self) -> bool:
         """Whether scaling its input just scales its result, as with LeakyReLU."""
-        grid = np.sinh(np.linspace(-9, 9, 401))
-        return np.allclose(self.apply(grid * 3), self.apply(grid) * 3, rtol=1e-5, atol=0)
+        thrice, curve = self.apply(_PROBES * 3), self.apply(_PROBES)
+        return bool(np.isfinite(curve).all()) and np.allclose(thrice / 3, curve, rtol=1e-5, atol=0)
 
     def then(self, second: "Function") -> "Function":
         bounds = None

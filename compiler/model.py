@@ -15,6 +15,7 @@ from cnnc.hw.errors import BadInput
 from .graph import FloatLayer, Graph
 from .lowering import Interface, lower
 from .maps import Encoding, Port
+from .mosaics import with_mosaics
 from .options import Options
 from .passes import simplify
 from .quantiser import Inaccurate, Quantised, needs_samples, quantise
@@ -107,6 +108,8 @@ class FloatModel:
                 "outside the input's range; an array holds the model's own inputs, not pixels"
             )
         log.info("calibrating on %d samples", len(stacked))
+        if self.pixel_encoding and all(min(map.size) > 1 for map in self.graph.outputs):
+            stacked = encoding.decode(encoding.store(with_mosaics(stacked, self.samples_wanted)))
         try:
             quantised, self.twin = quantise(self.graph, stacked, encoding, real=True)
             return self._model(quantised, True)

@@ -1,4 +1,4 @@
-"""Rewrites of the float graph that keep its meaning and shorten its schedule."""
+"""Rewrites of the float graph that keep its meaning, and shorten its schedule or round less."""
 
 import math
 from collections.abc import Callable
@@ -18,6 +18,9 @@ Merge = Callable[[FloatLayer, FloatLayer], FloatLayer | None]
 _LARGEST_FUSED_POOL = 16
 """A fused pool repeats the layer's steps in the program for each of its taps."""
 
+_MOST_TERMS = 6
+"""Each term of a sum stays in memory until then, and costs a read."""
+
 
 def _copies(layer: FloatLayer) -> bool:
     """Whether the sums are just the source's values in their places, padded or not."""
@@ -35,6 +38,8 @@ def fold_padding(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
 def fold_scale_and_shift(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     """Batch norm, a separate bias, or any other gain and offset by channel."""
     if not second.pointwise or second.pooled or first.activation or first.pooled:
+        return None
+    if second.macs and not first.macs:  # a layer with MACs is taken to have just one source
         return None
     return replace(
         first,
@@ -120,6 +125,35 @@ def merge_layers(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
     return replace(graph, layers=tuple(producers.values()))
 
 
+def _adds(layer: FloatLayer) -> bool:
+    """Whether it sums maps of its own shape, of which the model states no encoding."""
+    shapes = {source.shape for source in layer.sources}
+    in_place = layer.window == Window() and shapes == {layer.output.shape} and not layer.pooled
+    plain = not (layer.product or layer.encoding) and layer.spread == (1, 1)
+    return len(layer.sources) > 1 and layer.depthwise and in_place and plain
+
+
+def flatten_sums(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
+    """A sum reads the terms of an earlier one, so roundings do not pile up along residuals."""
+    sums: dict[Map, FloatLayer] = {}
+    layers = []
+    for layer in graph.layers:
+        for source in layer.sources if _adds(layer) else ():
+            if not (earlier := sums.get(source)):
+                continue
+            index = layer.sources.index(source)
+            terms = (*layer.sources[:index], *layer.sources[index + 1 :], *earlier.sources)
+            if len(set(terms)) == len(terms) <= _MOST_TERMS:
+                gain, others = layer.weights[index], np.delete(layer.weights, index, 0)
+                weights = np.concatenate([others, earlier.weights * gain])
+                bias = layer.bias + earlier.bias * gain.ravel()
+                layer = replace(layer, sources=terms, weights=weights, bias=bias)
+        if _adds(layer) and not layer.activation:
+            sums[layer.output] = layer
+        layers.append(layer)
+    return replace(graph, layers=tuple(layers)).pruned()
+
+
 def split_long_sums(graph: Graph[FloatLayer], longest: int) -> Graph[FloatLayer]:
     """A group's weights must be on chip together, so a huge kernel is summed a band at a time."""
     layers: list[FloatLayer] = []
@@ -187,4 +221,4 @@ def simplify(graph: Graph[FloatLayer], engine: EngineConfig) -> Graph[FloatLayer
     room = engine.program_words - program_words(INSTRUCTION)
     steps = room // program_words(step_layout(engine.taps))
     longest = min(LONGEST_SUM, steps * engine.taps * engine.lanes)
-    return merge_layers(split_long_sums(split_large_pools(graph), longest))
+    return flatten_sums(merge_layers(split_long_sums(split_large_pools(graph), longest)))

@@ -14,7 +14,7 @@ from .host import HostStep
 from .maps import Encoding, Map
 from .outputs import use_of
 from .products import quarter_squares
-from .ranges import clamped_range, table_range
+from .ranges import blind_range, clamped_range, table_range
 from .reference import convolve, max_pool, one_thread
 from .rescaling import rescaled_input
 
@@ -87,8 +87,10 @@ class _Run:
             first = step.inputs[0].view.index.min()
             own = slice(first, first + output.channels)
             self.encodings[output] = Encoding(inputs[0].scale[own], inputs[0].zero[own])
-        else:
+        elif self.floats[output].any():
             self.encodings[output] = clamped_range(self.floats[output])
+        else:
+            self.encodings[output] = blind_range(use_of(output, self._readers[output]).importance)
         self.steps.append(replace(step, encodings=(*inputs, self.encodings[output])))
         self.stored[output] = self.steps[-1].run_stored([self.stored[x] for x in step.sources])
 

@@ -11,7 +11,7 @@ _WINDOWS = 4096
 _WINDOW_VALUES = 1 << 19
 """Small windows are cheap, so more of them are sampled."""
 
-_FIT_DAMPING = 0.3
+_FIT_DAMPING = 2
 _ROUNDING_DAMPING = 0.02
 """As shares of the inputs' mean variance."""
 

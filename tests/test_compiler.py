@@ -168,6 +168,92 @@ def test_a_table_gives_zero_far_down_a_flat_tail(top, compiled):
     assert not run(compiled(model), inputs_for(model, 4))[0][:, 1].any()
 
 
+def test_a_function_of_tiny_values_times_a_large_gain(compiled):
+    net = Net(2, 5, 7)
+    x = net.node("Conv", "x", net.normal(3, 2, 1, 1) * 1e-7)
+    model = net.model(net.node("Sinh", net.node("Mul", x, 1e6)))
+    result, inputs = compiled(model), inputs_for(model, 4)
+    assert not result.report["host_ops"]
+    assert snr_db(float_outputs(model, inputs)[0], run(result, inputs)[0]) > 25
+
+
+def test_a_pool_is_not_moved_across_a_dip_at_tiny_values(compiled):
+    net = Net(2, 6, 8)
+    x = net.node("Conv", "x", net.normal(3, 2, 1, 1) * 1e-5, np.full(3, -2e-5))
+    x = net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+    x = net.node("Mul", x, 1e5)
+    model = net.model(net.node("Mul", x, net.node("Sigmoid", x)))
+    inputs = inputs_for(model, 4)
+    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 25
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("op", ["Concat", "Add"])
+def test_a_1x1_depthwise_convolution_of_two_maps(op, channels, compiled):
+    net = Net(channels, 6, 9)
+    branch, joins = net.conv("x", channels, channels, **SAME), op == "Concat"
+    x = net.node(op, "x", branch, **{"axis": 1} if joins else {})
+    channels *= 1 + joins
+    x = net.conv(x, channels, channels, (1, 1), group=channels)
+    model = net.model(net.conv(x, channels, 2, (1, 1)))
+    inputs = inputs_for(model, 4)
+    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 30
+
+
+@pytest.mark.parametrize("op", ["Relu", "Softplus", "Sqrt"])
+def test_a_map_that_is_always_zero_adds_no_error(op, compiled):
+    net = Net(2, 5, 7)
+    x = net.node("Conv", "x", net.normal(2, 2, 1, 1) * 100, np.full(2, -1e4))
+    x = net.node(op, net.node("Relu", x) if op == "Sqrt" else x)
+    bias = np.array([0.3, -0.1, 0.02])
+    model = net.model(net.node("Conv", x, net.normal(3, 2, 1, 1) * 1e4, bias))
+    (got,) = run(compiled(model), inputs_for(model, 4))
+    assert abs(got - bias[:, None, None]).max() < 1e-3
+
+
+def test_a_sum_of_zero_is_zero_in_sixteen_bits(compiled):
+    net = Net(4, 5, 7)
+    model = net.model(net.node("Mul", net.node("Sub", "x", "x"), net.normal(4, 1, 1) * 9))
+    assert not run(compiled(model), inputs_for(model, 2))[0].any()
+
+
+def test_a_few_wrong_values_do_not_shift_the_right_ones(compiled):
+    net = Net(1, 5, 7)
+    step = net.node("Clip", net.node("Conv", "x", np.full((1, 1, 1, 1), 1e4)), 20.0, 40.0)
+    model = net.model(net.conv(step, 1, 2, (1, 1)))
+    inputs = inputs_for(model, 16)
+    inputs[..., 0] = 0.005  # it rounds to zero, on the wrong side of the step
+    (wanted,), (got,) = float_outputs(model, inputs), run(compiled(model, calib=inputs), inputs)
+    assert np.median(abs(got - wanted)) < 0.01 * np.ptp(wanted[:, 0])
+
+
+def test_roundings_do_not_pile_up_along_residuals(compiled):
+    def accuracy(blocks):
+        net = Net(8, 9, 12)
+        x = net.conv("x", 8, 8, (1, 1))
+        for _ in range(blocks):
+            x = net.node("Sub", x, net.node("Conv", x, net.normal(8, 8, 1, 1, fan_in=800)))
+        model = net.model(net.conv(x, 8, 8, (1, 1)))
+        inputs = inputs_for(model, 8)
+        return snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0])
+
+    assert accuracy(5) > accuracy(1) - 3.5  # six roundings in a row would cost 7 dB
+
+
+def test_smooth_photographs_calibrate_for_finer_detail(compiled):
+    net, random = Net(1, 32, 48), np.random.default_rng(0)
+    edges = net.node("Relu", net.node("Conv", "x", np.reshape([1.0, -1], (1, 1, 1, 2))))
+    model = net.model(net.conv(edges, 1, 2, (1, 1)))
+
+    def waves(frequency):
+        phases = random.uniform(0, 7, (24, 1, 1)) + frequency * np.tile(np.arange(48), (32, 1))
+        return np.rint(128 + 100 * np.sin(phases)).astype(np.uint8)
+
+    result = compiled(model, std=255, calib=list(waves(0.1)))
+    inputs = waves(0.3)[:, None] / np.float32(255)
+    assert snr_db(float_outputs(model, inputs)[0], run(result, inputs)[0]) > 30
+
+
 def test_a_sum_too_long_for_the_chip_is_split(compiled):
     net = Net(40, 21, 23)
     model = net.model(net.dense(net.node("Flatten", "x"), 40 * 21 * 23, 6))

@@ -26,6 +26,7 @@ from cnnc.sim.board import SimulatedBoard, simulator
 from cnnc.sim.check import check
 from cnnc.sim.reference_board import ReferenceBoard
 
+DRAWS = 12
 ONE_FOR_EACH_ENGINE = list({board.engine: name for name, board in BOARDS.items()}.values())
 
 
@@ -39,7 +40,8 @@ def compiled(case, board):
 def noisy_outputs(case, seed=0):
     """Those of the float model, with the noise of 8 bits on its input, kernels and tensors.
 
-    Equal values round alike, so with an odd seed they share their error.
+    Equal values round alike, so with an odd seed they share their error. The last seed really
+    rounds, as no noise makes small values exactly zero.
     """
     model, random = case.oracle, np.random.default_rng(seed)
     count = len(case.inputs)
@@ -49,6 +51,8 @@ def noisy_outputs(case, seed=0):
             return values
         values = np.nan_to_num(values, posinf=0, neginf=0)  # noise may leave a function's domain
         half = max(abs(values).max() / 255, step / 2)
+        if seed == DRAWS - 1 and half:
+            return np.rint(values / (2 * half)) * np.float32(2 * half)
         errors = random.uniform(-half, half, values.size).astype(np.float32)
         if seed % 2:
             errors = errors[np.unique(values, return_inverse=True)[1]]
@@ -132,7 +136,7 @@ def test_the_reference_tracks_onnxruntime_and_the_schedule_equals_it(case, board
     ):
         assert got.shape == exact.shape
         # One draw may miss a step in a function. What is always zero is given a range of one.
-        allowed = (4 * rms(noisy_outputs(case, seed)[index] - exact) for seed in range(12))
+        allowed = (4 * rms(noisy_outputs(case, seed)[index] - exact) for seed in range(DRAWS))
         floor = 0 if exact.any() else 1 / 255
         assert any(rms(got - exact) <= max(noise, floor) for noise in allowed)
 
