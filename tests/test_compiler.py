@@ -171,7 +171,7 @@ def test_a_table_gives_zero_far_down_a_flat_tail(top, compiled):
 def test_a_function_of_tiny_values_times_a_large_gain(compiled):
     net = Net(2, 5, 7)
     x = net.node("Conv", "x", net.normal(3, 2, 1, 1) * 1e-7)
-    model = net.model(net.node("Sinh", net.node("Mul", x, 1e6)))
+    model = net.model(net.conv(net.node("Sinh", net.node("Mul", x, 1e6)), 3, 2))
     result, inputs = compiled(model), inputs_for(model, 4)
     assert not result.report["host_ops"]
     assert snr_db(float_outputs(model, inputs)[0], run(result, inputs)[0]) > 25

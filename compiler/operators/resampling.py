@@ -18,8 +18,6 @@ MOST_SPREAD = 8
 """For a pattern that repeats. Each of its phases is an instruction."""
 
 _MOST_TAPS = 16
-_PROGRAM_STEPS = 1300
-"""What the engine's program holds, where an instruction itself counts as four steps."""
 
 
 def _matrices(node: Node, source: Map) -> list[np.ndarray]:
@@ -76,8 +74,6 @@ def _along(node: Node, source: Map, axis: int, matrix: np.ndarray) -> Map:
     best = min(_kernels(matrix), key=steps, default=None)
     if best is None or steps(best) == np.inf:
         raise Unsupported("each output mixes pixels that lie far apart")
-    if axis and steps(best) > _PROGRAM_STEPS:  # rows can go a band at a time
-        raise Unsupported("it is too wide for each column to have weights of its own")
 
     def on_axis(value: int, other: int) -> tuple[int, int]:
         return (other, value) if axis else (value, other)
