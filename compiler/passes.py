@@ -31,7 +31,11 @@ def fold_padding(first: FloatLayer, second: FloatLayer) -> FloatLayer | None:
     pads_only = _copies(first) and not first.activation and not first.pooled
     if not pads_only or second.pool_pads or second.spread != (1, 1):
         return None
-    top, left = np.add(first.window.pads, second.window.pads).tolist()
+    pads, size = np.array(first.window.pads), first.output.size
+    crops = pads.min() < 0 or np.any(pads + first.sources[0].size > size)
+    if crops and second.window.overhangs(size, second.sum_size):
+        return None  # what was cut off would show in place of the padding
+    top, left = (pads + second.window.pads).tolist()
     return replace(second, sources=first.sources, window=replace(second.window, pads=(top, left)))
 
 

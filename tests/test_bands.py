@@ -132,6 +132,15 @@ def test_a_row_larger_than_the_memory_is_sliced(group, compiled, cramped):
     assert_exact(graph, driver)
 
 
+def test_a_resize_too_wide_for_the_program_is_sliced(compiled, rtl):
+    net = Net(3, 2, 230)
+    x = net.node("Resize", net.conv("x", 3, 5, **SAME), "", "", [1, 5, 4, 460], mode="linear")
+    result = compiled(net.model(net.conv(x, 5, 2)))
+    assert not result.report["host_ops"]
+    graph = result.model.quantised.graph
+    assert_exact(graph, rtl(graph, SMALL))
+
+
 def test_a_large_depthwise_layer_takes_two_pixels_at_a_time(compiled, rtl):
     net = Net(1, 28, 37)
     x = net.conv(net.conv("x", 1, 7, then="Relu", **SAME), 7, 7, group=7, then="Relu", **SAME)

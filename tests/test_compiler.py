@@ -227,6 +227,22 @@ def test_a_few_wrong_values_do_not_shift_the_right_ones(compiled):
     assert np.median(abs(got - wanted)) < 0.01 * np.ptp(wanted[:, 0])
 
 
+@pytest.mark.parametrize("op", ["Slice", "Pad", "Resize"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_what_is_cropped_does_not_show_as_padding(op, first, compiled):
+    net = Net(2, 3, 7)
+    settings = {
+        "Slice": ([first], [first + 1], [2]),
+        "Pad": ([0, 0, -first, 0, 0, 0, first - 2, 0],),
+        "Resize": ("", "", [1, 2, 1, 7]),
+    }
+    mode = {"coordinate_transformation_mode": ("asymmetric", "half_pixel")[first]}
+    x = net.node(op, net.conv("x", 2, 2, **SAME), *settings[op], **mode if op == "Resize" else {})
+    model = net.model(net.conv(x, 2, 3, **SAME))
+    inputs = inputs_for(model, 4)
+    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 30
+
+
 def test_roundings_do_not_pile_up_along_residuals(compiled):
     def accuracy(blocks):
         net = Net(8, 9, 12)
