@@ -11,6 +11,7 @@ from cnnc.hw.isa import INSTRUCTION, program_words, step_layout
 
 from .graph import LARGEST_POOL, LONGEST_SUM, FloatLayer, Graph, Window, padded_channels
 from .maps import Map
+from .reference import real_taps
 
 Merge = Callable[[FloatLayer, FloatLayer], FloatLayer | None]
 """One layer that does the work of a layer and of its only reader, if there is one."""
@@ -158,6 +159,18 @@ def flatten_sums(graph: Graph[FloatLayer]) -> Graph[FloatLayer]:
     return replace(graph, layers=tuple(layers)).pruned()
 
 
+def drop_blind_taps(layer: FloatLayer) -> FloatLayer:
+    """Weights that only ever meet padding would coarsen the steps of the others and the bias."""
+    if not layer.macs or not layer.window.overhangs(layer.sources[0].size, layer.sum_size):
+        return layer
+    rows, columns = (
+        np.isin(range(side), [taps for taps, _ in real_taps(layer, axis)])
+        for axis, side in enumerate(layer.window.kernel)
+    )
+    seeing = np.outer(rows, columns)[:, :, None]
+    return layer if seeing.all() else replace(layer, weights=layer.weights * seeing)
+
+
 def split_long_sums(graph: Graph[FloatLayer], longest: int) -> Graph[FloatLayer]:
     """A group's weights must be on chip together, so a huge kernel is summed a band at a time."""
     layers: list[FloatLayer] = []
@@ -225,4 +238,5 @@ def simplify(graph: Graph[FloatLayer], engine: EngineConfig) -> Graph[FloatLayer
     room = engine.program_words - program_words(INSTRUCTION)
     steps = room // program_words(step_layout(engine.taps))
     longest = min(LONGEST_SUM, steps * engine.taps * engine.lanes)
-    return flatten_sums(merge_layers(split_long_sums(split_large_pools(graph), longest)))
+    graph = flatten_sums(merge_layers(split_long_sums(split_large_pools(graph), longest)))
+    return replace(graph, layers=tuple(map(drop_blind_taps, graph.layers)))

@@ -42,7 +42,7 @@ def patches(
     return as_strided(x, shape, (sample, *outputs, *taps, channel), writeable=False)
 
 
-def _real_taps(layer: Layer, axis: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def real_taps(layer: Layer, axis: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each output's first tap that lands on a pixel and that pixel, then its second, and so on.
 
     An output that has no more gets the tap after the kernel's last.
@@ -64,7 +64,7 @@ def _spread_depthwise_sums(
     kernel = np.pad(weights[..., 0].transpose(1, 2, 0), ((0, 1), (0, 1), (0, 0)))
     above_pad = x.astype(weights.dtype) - pad
     sums = np.tile(kernel.sum(axis=(0, 1)) * pad, (len(x), *layer.sum_size, 1))
-    for (row_taps, rows), (column_taps, columns) in product(*map(_real_taps, [layer] * 2, (0, 1))):
+    for (row_taps, rows), (column_taps, columns) in product(*map(real_taps, [layer] * 2, (0, 1))):
         sums += above_pad[:, rows[:, None], columns] * kernel[row_taps[:, None], column_taps]
     return sums
 

@@ -243,6 +243,14 @@ def test_what_is_cropped_does_not_show_as_padding(op, first, compiled):
     assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 30
 
 
+def test_weights_that_only_meet_padding_cost_no_accuracy(compiled):
+    net = Net(4, 1, 9)
+    weights = net.normal(3, 4, 3, 3) * np.reshape([1e3, 1, 1e3], (3, 1))
+    model = net.model(net.node("Conv", "x", weights, **SAME))
+    inputs = inputs_for(model, 4)
+    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 40
+
+
 def test_roundings_do_not_pile_up_along_residuals(compiled):
     def accuracy(blocks):
         net = Net(8, 9, 12)
