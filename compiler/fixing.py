@@ -7,9 +7,10 @@ from cnnc.hw.isa import MANTISSA_POINT
 
 from .graph import FixedLayer, FloatLayer
 from .maps import Encoding
-from .outputs import Use, choose_output
+from .outputs import choose_output
 from .reference import convolve, exact_weights, finish, largest_sums, requantise
 from .rounding import round_weights, weight_steps
+from .uses import Use
 
 _SMALLEST_GAIN = 2.0**-21
 _LARGEST_GAIN = 3.99

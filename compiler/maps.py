@@ -54,6 +54,9 @@ class Encoding:
     scale: np.ndarray
     zero: np.ndarray
 
+    def times(self, factors: np.ndarray) -> "Encoding":
+        return Encoding(self.scale * factors, self.zero)
+
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Rounded, but not yet limited to a byte."""
         return np.rint(values / self.scale + self.zero)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .graph import IDENTITY, FloatLayer, Function
-from .maps import Encoding, Map
+from .maps import Encoding
 from .ranges import (
     blind_range,
     padded_range,
@@ -16,6 +16,10 @@ from .ranges import (
     unpadded_range,
     wide_range,
 )
+from .uses import Use
+
+_WORTH_ROUNDING_AGAIN = 1.4
+"""A copy is exact, unless it changes a channel's step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,31 +29,6 @@ class Output:
     stored: Encoding
     table: np.ndarray | None = None
     wide: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Use:
-    """What the layers that read a map need of it."""
-
-    final: bool
-    """None does: only the host reads it."""
-    padded: bool
-    """One pads it, and the engine's padding is the same byte for all channels."""
-    importance: np.ndarray
-    """How much an error in each channel weighs in their sums."""
-
-
-def use_of(map: Map, readers: list[FloatLayer]) -> Use:
-    importance = np.zeros(map.channels)
-    for layer in readers:
-        grouped = layer.weights.reshape(
-            len(layer.weights), layer.groups, -1, layer.weights.shape[-1]
-        )
-        by_input = np.einsum("tgoi,tgoi->tgi", grouped, grouped).ravel()
-        first = sum(source.channels for source in layer.sources[: layer.sources.index(map)])
-        importance += by_input[first : first + map.channels]
-    padded = any(x.spread != (1, 1) or x.window.overhangs(map.size, x.sum_size) for x in readers)
-    return Use(not readers, padded, importance)
 
 
 def choose_output(
@@ -77,6 +56,9 @@ def choose_output(
         summed = stated
     elif inherited and layer.copies and (linear or not np.ptp(inherited.scale)):
         summed = inherited
+        if linear and layer.joins:
+            factors = use.coarsening(inherited, values)
+            summed = inherited.times(np.where(factors > _WORTH_ROUNDING_AGAIN, factors, 1))
     elif inherited and linear and (use.padded or (layer.output.size == (1, 1) and not use.final)):
         # With one gain for all channels, a global average needs one group of weights.
         summed = shrunk(inherited, values)
@@ -89,10 +71,14 @@ def choose_output(
             summed = unpadded_range(values, finest)
         else:
             summed = padded_range(values, low, high)
+        if not layer.averages:
+            summed = summed.times(use.coarsening(summed, values).clip(1, high / 255 / summed.scale))
     elif function.scales and not stated:
         before = _no_finer(two_sided_range(function, sums, use.importance + 1e-12), finest)
         table, after = _table(function.apply(np.arange(256) - before.zero[0]), len(finest), None)
-        return Output(before, Encoding(after.scale * before.scale, after.zero), table)
+        after = after.times(before.scale)
+        factors = use.coarsening(after, values)
+        return Output(before.times(factors), after.times(factors), table)
     else:
         summed = table_range(function, sums)
 

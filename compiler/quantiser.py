@@ -12,11 +12,11 @@ from .fixing import fix_layer
 from .graph import FixedLayer, FloatLayer, Function, Graph
 from .host import HostStep
 from .maps import Encoding, Map
-from .outputs import use_of
 from .products import quarter_squares
 from .ranges import blind_range, clamped_range, table_range
 from .reference import convolve, max_pool, one_thread
 from .rescaling import rescaled_input
+from .uses import Use, use_of
 
 _ENOUGH_DB = 30
 _MOST_LOSS_DB = 3
@@ -61,10 +61,14 @@ class _Run:
         self.steps: list[HostStep] = []
         self.inaccurate: dict[str, str] = {}
         self._same_bytes: dict[Map, Map] = {}
+        self._for_host = {*graph.outputs, *(map for step in graph.steps for map in step.sources)}
         self._readers = defaultdict[Map, list[FloatLayer]](list)
         for layer in graph.layers:
             for source in set(layer.sources):
                 self._readers[source].append(layer)
+
+    def _use(self, map: Map) -> Use:
+        return use_of(map, self._readers[map], host_reads=map in self._for_host)
 
     def forget(self, map: Map) -> None:
         del self.floats[map], self.stored[map]
@@ -90,7 +94,7 @@ class _Run:
         elif self.floats[output].any():
             self.encodings[output] = clamped_range(self.floats[output])
         else:
-            self.encodings[output] = blind_range(use_of(output, self._readers[output]).importance)
+            self.encodings[output] = blind_range(self._use(output).importance)
         self.steps.append(replace(step, encodings=(*inputs, self.encodings[output])))
         self.stored[output] = self.steps[-1].run_stored([self.stored[x] for x in step.sources])
 
@@ -107,7 +111,7 @@ class _Run:
         if encoding := rescaled_input(self.graph, layer, self._readers[output], inputs[0]):
             stored, self._same_bytes[output] = sources[0], self.graph.input
         else:
-            use = use_of(output, self._readers[output])
+            use = self._use(output)
             fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)
             faint = 0 < max(values.max(), -values.min()) < _FEWEST_LEVELS * encoding.scale.min()
             if faint and function and function.tensor and self._real and not layer.encoding:

@@ -111,9 +111,7 @@ def padded_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
     """Quiet channels get a finer step, which their readers take into their weights."""
     low, high = np.clip(extremes(values), floor, ceiling)
     whole = span(low.min(), high.max() if low.any() or high.any() else min(1, ceiling), len(low))
-    return Encoding(
-        whole.scale * np.clip(_share_needed(whole, low, high), _narrowest(values), 1), whole.zero
-    )
+    return whole.times(np.clip(_share_needed(whole, low, high), _narrowest(values), 1))
 
 
 def unpadded_range(values: np.ndarray, finest: np.ndarray) -> Encoding:
@@ -150,7 +148,7 @@ def two_sided_range(function: Function, sums: np.ndarray, importance: np.ndarray
 def shrunk(source: Encoding, values: np.ndarray) -> Encoding:
     """For an average. Every channel keeps its zero and its place among the others."""
     share = _share_needed(source, *extremes(values)).max()
-    return Encoding(source.scale * np.clip(share, 1 / 16, 1), source.zero)
+    return source.times(np.clip(share, 1 / 16, 1))
 
 
 def table_range(function: Function, sums: np.ndarray) -> Encoding:

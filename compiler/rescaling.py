@@ -4,7 +4,7 @@ import numpy as np
 
 from .graph import FloatLayer, Graph
 from .maps import Encoding
-from .outputs import use_of
+from .uses import is_padded
 
 _COARSEST = 4
 """A model's own input quantiser is left out if its step is at most so many of the frame's."""
@@ -24,7 +24,7 @@ def rescaled_input(
 
     pad = np.rint(meaning.zero)
     can_pad = pad.min() >= 0 and pad.max() <= 255 and (len(pad) == 3 or not np.ptp(pad))
-    if not can_pad and use_of(layer.output, readers).padded:
+    if not can_pad and is_padded(layer.output, readers):
         return None
     if stated := layer.encoding:
         ends = stated.encode(meaning.decode(np.array([[0], [255]], np.uint8)))

@@ -290,7 +290,7 @@ class Grower:
     def quantised(self, x, shape):
         largest = float(abs(self.tensors[x]).max())
         before, after, channels = self.grid(largest), self.grid(largest), shape[0]
-        if np.array_equal(np.sort(self.tensors[x], None), np.sort(self.inputs, None)):
+        if np.isin(self.tensors[x], self.inputs).all():
             before = largest / 127, np.uint8(128)  # an input that is mostly clipped is refused
         q = self.node("QuantizeLinear", x, *before)
         integers = self.random.integers(-127, 128, (channels, channels), dtype=np.int8)

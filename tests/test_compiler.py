@@ -251,6 +251,17 @@ def test_weights_that_only_meet_padding_cost_no_accuracy(compiled):
     assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 40
 
 
+@pytest.mark.parametrize(("activation", "db"), [("Identity", 24), ("Relu", 16), ("LeakyRelu", 16)])
+def test_many_small_weights_survive_beside_a_large_one(activation, db, compiled):
+    net = Net(200, 9, 12)
+    x = net.node(activation, net.conv("x", 200, 200, (1, 1), group=200))
+    weights = net.normal(1, 200, 1, 1) / 200
+    weights[0, 0] = 1
+    model = net.model(net.node("Conv", x, weights))
+    inputs = inputs_for(model, 32)
+    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > db
+
+
 def test_roundings_do_not_pile_up_along_residuals(compiled):
     def accuracy(blocks):
         net = Net(8, 9, 12)
