@@ -4,6 +4,7 @@ import logging
 import resource
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -162,17 +163,15 @@ def score_resnet18(path: Path, corpus: Path, scratch: Path) -> dict[str, Any]:
 
 
 def person_detectors(corpus: Path, scratch: Path) -> Rows:
-    for name in (*DETECTORS, *DECODERS):
-        for calib in ("coco_mini", "inria"):
-            yield score_detector(name, calib, corpus, scratch)
-
-
-def score_detector(name: str, calib: str, corpus: Path, scratch: Path) -> dict[str, Any]:
-    options = {"calib": corpus / "data" / calib / "images", "decode": DETECTORS.get(name)}
-    model = cnnc.compile(corpus / f"models/{name}.onnx", scratch / name, **options, **OTHERS[name])
     video, labels = corpus / "video/vtest.avi", corpus / "video/vtest_gt_1-400.txt"
-    score = cnnc.evaluate(model, video, labels, skip=False, decode=DECODERS.get(name))
-    return {"model": name, "calibration": calib, "float": score["float"], "fixed": score["fixed"]}
+    sets: dict[str, Any] = {x: corpus / "data" / x / "images" for x in ("coco_mini", "inria")}
+    sets["vtest from frame 401"] = list(islice(open_pictures(str(video)), 400, None, 6))
+    for name, (calibration, calib) in product((*DETECTORS, *DECODERS), sets.items()):
+        options = {"calib": calib, "decode": DETECTORS.get(name), **OTHERS[name]}
+        model = cnnc.compile(corpus / f"models/{name}.onnx", scratch / name, **options)
+        score = cnnc.evaluate(model, video, labels, skip=False, decode=DECODERS.get(name))
+        scores = {key: score[key] for key in ("float", "fixed")}
+        yield {"model": name, "calibration": calibration, **scores}
 
 
 def onnx_node_cases(corpus: Path, scratch: Path) -> Rows:

@@ -7,7 +7,6 @@ import numpy as np
 from .graph import IDENTITY, FloatLayer, Function
 from .maps import Encoding
 from .ranges import (
-    blind_range,
     padded_range,
     shrunk,
     span,
@@ -50,8 +49,6 @@ def choose_output(
     rectifies, linear = low == 0 < high, function is IDENTITY
     if inherited and (use.padded or not linear) and not _can_pad(inherited):
         inherited = None
-    if not (stated or (inherited and linear) or use.final or values.any()):
-        stated = blind_range(use.importance, 0 if rectifies else -np.inf)
     if stated and function.bounds:
         summed = stated
     elif inherited and layer.copies and (linear or not np.ptp(inherited.scale)):

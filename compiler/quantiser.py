@@ -13,10 +13,10 @@ from .graph import FixedLayer, FloatLayer, Function, Graph
 from .host import HostStep
 from .maps import Encoding, Map
 from .products import quarter_squares
-from .ranges import blind_range, clamped_range, table_range
+from .ranges import clamped_range, span, table_range
 from .reference import convolve, max_pool, one_thread
 from .rescaling import rescaled_input
-from .uses import Use, use_of
+from .uses import use_of
 
 _ENOUGH_DB = 30
 _MOST_LOSS_DB = 3
@@ -67,8 +67,18 @@ class _Run:
             for source in set(layer.sources):
                 self._readers[source].append(layer)
 
-    def _use(self, map: Map) -> Use:
-        return use_of(map, self._readers[map], host_reads=map in self._for_host)
+    def _gain(self, map: Map) -> float:
+        """About the most that its values are multiplied by, up to the next layer with MACs."""
+        gains = (
+            abs(x.weights).max() * (1 if x.macs else self._gain(x.output))
+            for x in self._readers[map]
+        )
+        return float(max([1, *gains]))
+
+    def _blind_range(self, map: Map, floor: float) -> Encoding:
+        """For a map that is zero on every sample: at most what moves the sums after it by one."""
+        reach = 1 / self._gain(map)
+        return span(max(floor, -reach), reach, map.channels)
 
     def forget(self, map: Map) -> None:
         del self.floats[map], self.stored[map]
@@ -94,7 +104,7 @@ class _Run:
         elif self.floats[output].any():
             self.encodings[output] = clamped_range(self.floats[output])
         else:
-            self.encodings[output] = blind_range(self._use(output).importance)
+            self.encodings[output] = self._blind_range(output, 0)
         self.steps.append(replace(step, encodings=(*inputs, self.encodings[output])))
         self.stored[output] = self.steps[-1].run_stored([self.stored[x] for x in step.sources])
 
@@ -111,7 +121,11 @@ class _Run:
         if encoding := rescaled_input(self.graph, layer, self._readers[output], inputs[0]):
             stored, self._same_bytes[output] = sources[0], self.graph.input
         else:
-            use = self._use(output)
+            use = use_of(output, self._readers[output], host_reads=output in self._for_host)
+            inherits = layer.copies or layer.averages
+            if not (values.any() or use.final or layer.encoding or (inherits and not function)):
+                floor = function.bounds[0] if function and function.bounds else -np.inf
+                layer = replace(layer, encoding=self._blind_range(output, floor))
             fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)
             faint = 0 < max(values.max(), -values.min()) < _FEWEST_LEVELS * encoding.scale.min()
             if faint and function and function.tensor and self._real and not layer.encoding:

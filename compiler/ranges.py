@@ -88,12 +88,6 @@ def clamped_range(values: np.ndarray, ceiling: float = np.inf) -> Encoding:
     return span(low, min(high if low or high else 1, ceiling), values.shape[-1])
 
 
-def blind_range(importance: np.ndarray, floor: float = 0) -> Encoding:
-    """For a map that is zero on every sample: at most what moves its readers' sums by one."""
-    reach = max(importance.max(), 1) ** -0.5
-    return span(max(floor, -reach), reach, len(importance))
-
-
 def wide_range(values: np.ndarray, floor: float, ceiling: float) -> Encoding:
     """Sixteen bits can spare some for values beyond those seen."""
     low, high = values.min(), values.max()

@@ -201,10 +201,12 @@ def test_a_1x1_depthwise_convolution_of_two_maps(op, channels, compiled):
 
 
 @pytest.mark.parametrize("op", ["Relu", "Softplus", "Sqrt"])
-def test_a_map_that_is_always_zero_adds_no_error(op, compiled):
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_map_that_is_always_zero_adds_no_error(op, pooled, compiled):
     net = Net(2, 5, 7)
     x = net.node("Conv", "x", net.normal(2, 2, 1, 1) * 100, np.full(2, -1e4))
     x = net.node(op, net.node("Relu", x) if op == "Sqrt" else x)
+    x = net.node("MaxPool", x, kernel_shape=[2, 2]) if pooled else x
     bias = np.array([0.3, -0.1, 0.02])
     model = net.model(net.node("Conv", x, net.normal(3, 2, 1, 1) * 1e4, bias))
     (got,) = run(compiled(model), inputs_for(model, 4))
