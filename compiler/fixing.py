@@ -35,9 +35,8 @@ def fix_layer(
     sum_step = weight_steps(weights, quantised=layer.encoding is not None or not layer.macs)
     sum_step = np.maximum(sum_step, abs(layer.bias - _of_zeros(weights, zeros)) / 2**29)
 
-    moves = layer.copies or layer.averages
     inherited = None
-    if moves and not (zeros % 1).any():
+    if layer.moves and not (zeros % 1).any():
         read = layer.weights != 0
         inherited = Encoding(
             *(np.where(read, x, -np.inf).max(_PER_OUTPUT) for x in (scales, zeros))
@@ -58,7 +57,7 @@ def fix_layer(
     in_steps = weights / sum_step.astype(np.float32)[:, None, None, None]
     integers = round_weights(layer, in_steps, sources[0], pad, float_sums, sum_step)
     sums = convolve(layer, sources, exact_weights(integers), pad)
-    if (moves and (inherited or layer.spread == (1, 1))) or layer.encoding:
+    if (layer.moves and (inherited or layer.spread == (1, 1))) or layer.encoding:
         bias = layer.bias / sum_step - _of_zeros(integers, zeros)
     else:
         # Matching the means also cancels the average of the rounding errors so far. Over a step

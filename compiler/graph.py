@@ -177,6 +177,11 @@ class FloatLayer(Layer):
             return False
         return np.allclose(self.weights, 1 / self.weights[0, 0].size, rtol=1e-6, atol=0)
 
+    @property
+    def moves(self) -> bool:
+        """Whether its sums stay within the range of its sources, whose encoding they may keep."""
+        return self.copies or self.averages
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FixedLayer(Layer):

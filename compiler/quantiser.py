@@ -122,8 +122,7 @@ class _Run:
             stored, self._same_bytes[output] = sources[0], self.graph.input
         else:
             use = use_of(output, self._readers[output], host_reads=output in self._for_host)
-            inherits = layer.copies or layer.averages
-            if not (values.any() or use.final or layer.encoding or (inherits and not function)):
+            if not (values.any() or use.final or layer.encoding or (layer.moves and not function)):
                 floor = function.bounds[0] if function and function.bounds else -np.inf
                 layer = replace(layer, encoding=self._blind_range(output, floor))
             fixed, encoding, stored = fix_layer(layer, inputs, sources, sums, values, use)

@@ -17,6 +17,11 @@ def run(model, inputs):
     return cnnc.Session(model).run(None, {"x": inputs})
 
 
+def first_output_db(compiled, model, samples):
+    inputs = inputs_for(model, samples)
+    return snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0])
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_outputs_track_float_on_unseen_inputs(name, compiled):
     model = NETWORKS[name]()
@@ -156,8 +161,7 @@ def test_a_table_keeps_results_that_are_constant_or_tiny(bias, compiled):
     net = Net(2, 5, 7)
     x = net.node("Conv", "x", net.normal(3, 2, 1, 1) * bias / 99, np.full(3, bias))
     model = net.model(net.node("Softplus", x))
-    inputs = inputs_for(model, 4)
-    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 35
+    assert first_output_db(compiled, model, 4) > 35
 
 
 @pytest.mark.parametrize("top", np.linspace(30, 45, 6))
@@ -183,8 +187,7 @@ def test_a_pool_is_not_moved_across_a_dip_at_tiny_values(compiled):
     x = net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
     x = net.node("Mul", x, 1e5)
     model = net.model(net.node("Mul", x, net.node("Sigmoid", x)))
-    inputs = inputs_for(model, 4)
-    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 25
+    assert first_output_db(compiled, model, 4) > 25
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -196,8 +199,7 @@ def test_a_1x1_depthwise_convolution_of_two_maps(op, channels, compiled):
     channels *= 1 + joins
     x = net.conv(x, channels, channels, (1, 1), group=channels)
     model = net.model(net.conv(x, channels, 2, (1, 1)))
-    inputs = inputs_for(model, 4)
-    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 30
+    assert first_output_db(compiled, model, 4) > 30
 
 
 @pytest.mark.parametrize("op", ["Relu", "Softplus", "Sqrt"])
@@ -241,16 +243,14 @@ def test_what_is_cropped_does_not_show_as_padding(op, first, compiled):
     mode = {"coordinate_transformation_mode": ("asymmetric", "half_pixel")[first]}
     x = net.node(op, net.conv("x", 2, 2, **SAME), *settings[op], **mode if op == "Resize" else {})
     model = net.model(net.conv(x, 2, 3, **SAME))
-    inputs = inputs_for(model, 4)
-    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 30
+    assert first_output_db(compiled, model, 4) > 30
 
 
 def test_weights_that_only_meet_padding_cost_no_accuracy(compiled):
     net = Net(4, 1, 9)
     weights = net.normal(3, 4, 3, 3) * np.reshape([1e3, 1, 1e3], (3, 1))
     model = net.model(net.node("Conv", "x", weights, **SAME))
-    inputs = inputs_for(model, 4)
-    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > 40
+    assert first_output_db(compiled, model, 4) > 40
 
 
 @pytest.mark.parametrize(("activation", "db"), [("Identity", 24), ("Relu", 16), ("LeakyRelu", 16)])
@@ -260,8 +260,7 @@ def test_many_small_weights_survive_beside_a_large_one(activation, db, compiled)
     weights = net.normal(1, 200, 1, 1) / 200
     weights[0, 0] = 1
     model = net.model(net.node("Conv", x, weights))
-    inputs = inputs_for(model, 32)
-    assert snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0]) > db
+    assert first_output_db(compiled, model, 32) > db
 
 
 def test_roundings_do_not_pile_up_along_residuals(compiled):
@@ -271,8 +270,7 @@ def test_roundings_do_not_pile_up_along_residuals(compiled):
         for _ in range(blocks):
             x = net.node("Sub", x, net.node("Conv", x, net.normal(8, 8, 1, 1, fan_in=800)))
         model = net.model(net.conv(x, 8, 8, (1, 1)))
-        inputs = inputs_for(model, 8)
-        return snr_db(float_outputs(model, inputs)[0], run(compiled(model), inputs)[0])
+        return first_output_db(compiled, model, 8)
 
     assert accuracy(5) > accuracy(1) - 3.5  # six roundings in a row would cost 7 dB
 
